@@ -1,0 +1,1 @@
+"""Calibration, Monte Carlo studies and their metrics."""

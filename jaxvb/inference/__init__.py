@@ -1,0 +1,1 @@
+"""Pure functions that turn a window into a posterior or a Bayes factor."""

@@ -1,0 +1,1 @@
+"""Settings files, tables, output folders and worker processes."""

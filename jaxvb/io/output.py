@@ -1,0 +1,74 @@
+"""Writing results so that nothing is lost: whole files, safe tables, and folders that resume."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from jaxvb.errors import InputError
+
+SETTINGS_FILE = "settings.json"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` on success, so that a kill never leaves half a file."""
+    scratch = path.with_name(f".partial-{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_table(table: pd.DataFrame, path: Path, separator: str = ",") -> None:
+    """Write a table in which text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def as_text(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+
+    text_columns = table.select_dtypes(exclude=["number", "bool"]).columns
+    safe = table.assign(**{column: table[column].map(as_text) for column in text_columns})
+    with replacing(path) as scratch:
+        safe.to_csv(scratch, sep=separator, index=False, lineterminator="\n")
+
+
+def check_format(record: Mapping[str, Any], name: str, version: int, source: object) -> None:
+    """Refuse a stored record that is of another kind, or newer than this release."""
+    if record.get("format") != name:
+        raise InputError(f"{source} is not a {name} file; give one that jaxvb wrote.")
+    if record.get("format_version") not in range(1, version + 1):
+        raise InputError(
+            f"{source} has format version {record.get('format_version')}, and this release reads up to "
+            f"{version}; upgrade jaxvb."
+        )
+
+
+def claim_folder(folder: Path, settings: Mapping[str, Any]) -> bool:
+    """Reserve `folder` for a run, and say whether it holds an earlier part of the same run.
+
+    `settings` must hold `format` and `format_version`. A folder with other contents is refused.
+    """
+    record = folder / SETTINGS_FILE
+    wanted = json.loads(json.dumps(settings))
+    if record.exists():
+        try:
+            stored = json.loads(record.read_text(encoding="utf-8"))
+        except ValueError:
+            raise InputError(f"{record} is not a record of a jaxvb run; choose another folder.") from None
+        changed = sorted(key for key in stored | wanted if stored.get(key) != wanted.get(key))
+        if changed:
+            raise InputError(
+                f"{folder} holds a run with other settings ({', '.join(changed)}). "
+                "Choose another folder, or repeat those settings to resume."
+            )
+        return True
+    if folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*")):
+        raise InputError(f"{folder} exists and is not an empty folder; choose a new one for the results.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with replacing(record) as scratch:
+        scratch.write_text(json.dumps(wanted, indent=2) + "\n", encoding="utf-8")
+    return False

@@ -1,0 +1,1 @@
+"""What the world is: scenes, channels, noise, priors and simulation."""

@@ -1,0 +1,1 @@
+"""Propagation from a source to the receivers."""

@@ -1,0 +1,41 @@
+"""Checks of array values at the boundary. Traced values have none to check, and pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxvb.errors import InputError
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def float_array(values: Any) -> Array:
+    """A differentiable leaf from numbers or nested lists."""
+    if is_traced(values):
+        return jnp.asarray(values, dtype=float)
+    try:
+        # Converting on the host compiles nothing, and stays concrete inside a trace.
+        with jax.ensure_compile_time_eval():
+            return jax.device_put(np.asarray(values, dtype=float))
+    except (TypeError, ValueError):
+        raise InputError(f"Expected numbers in rows of equal length, but got {values!r}.") from None
+
+
+def require(name: str, values: Any, holds: Callable[[np.ndarray], Any] = np.isfinite, remedy: str = "finite") -> None:
+    """Refuse `values` unless all are finite and satisfy `holds`. `remedy` completes 'it must be ...'."""
+    if is_traced(values):
+        return
+    array = np.asarray(values)
+    wrong = ~(np.isfinite(array) & holds(array))
+    if wrong.any():
+        raise InputError(f"{name} has the value {array[wrong].flat[0]:g}; it must be {remedy}.")
+
+
+def require_positive(name: str, values: Any) -> None:
+    require(name, values, lambda array: array > 0, "above zero")

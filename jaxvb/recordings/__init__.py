@@ -1,0 +1,1 @@
+"""From hydrophone files to tables of lines."""

@@ -1,1 +1,27 @@
 """The `jaxvb` command. Commands import their work inside their bodies, so that `--help` is instant."""
+
+import os
+import sys
+
+import platformdirs
+import typer
+
+from jaxvb.errors import JaxvbError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _keep_compiled_code() -> None:
+    """Find weak tones in underwater sound when the ocean is not known exactly."""
+    # Set through the environment, which worker processes inherit and which needs no import of JAX.
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("jaxvb"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+def main() -> None:
+    try:
+        app()
+    except (JaxvbError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
@@ -38,6 +39,11 @@ class Prior(eqx.Module):
     @property
     def nominal(self) -> Float[Array, "*shape"]:
         return self.from_standard(jnp.zeros(self.shape))
+
+    def reach(self, deviations: float) -> float:
+        """The largest size of a concrete scalar parameter within this many standard deviations."""
+        with jax.ensure_compile_time_eval():
+            return max(abs(float(self.from_standard(np.float32(sign * deviations)))) for sign in (-1, 1))
 
     def quadrature(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Standard normal nodes and their weights, spread to integrate over a scalar parameter."""

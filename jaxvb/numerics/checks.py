@@ -1,6 +1,6 @@
 """Checks of array values at the boundary. Traced values have none to check, and pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxvb.errors import InputError
+from jaxvb.errors import InputError, suggest
 
 
 def is_traced(tree: Any) -> bool:
@@ -27,7 +27,9 @@ def float_array(values: Any) -> Array:
         raise InputError(f"Expected numbers in rows of equal length, but got {values!r}.") from None
 
 
-def require(name: str, values: Any, holds: Callable[[np.ndarray], Any] = np.isfinite, remedy: str = "finite") -> None:
+def require(
+    name: str, values: Any, holds: Callable[[np.ndarray], Any] = np.isfinite, remedy: str = "finite"
+) -> None:
     """Refuse `values` unless all are finite and satisfy `holds`. `remedy` completes 'it must be ...'."""
     if is_traced(values):
         return
@@ -39,3 +41,13 @@ def require(name: str, values: Any, holds: Callable[[np.ndarray], Any] = np.isfi
 
 def require_positive(name: str, values: Any) -> None:
     require(name, values, lambda array: array > 0, "above zero")
+
+
+def require_count(name: str, value: Any, at_least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < at_least:
+        raise InputError(f"{name} has the value {value!r}; it must be a whole number, {at_least} or more.")
+
+
+def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} has the unknown value {value!r}; {suggest(str(value), choices)}")

@@ -10,7 +10,10 @@ _COSINE, _SINE = (
     np.polynomial.Chebyshev.interpolate(function, 6, domain=[0, 0.25])
     .convert(kind=np.polynomial.Polynomial)
     .coef.tolist()
-    for function in (lambda x2: np.cos(2 * np.pi * np.sqrt(x2)), lambda x2: 2 * np.pi * np.sinc(2 * np.sqrt(x2)))
+    for function in (
+        lambda x2: np.cos(2 * np.pi * np.sqrt(x2)),
+        lambda x2: 2 * np.pi * np.sinc(2 * np.sqrt(x2)),
+    )
 )
 
 
@@ -31,7 +34,9 @@ def cos_sin(cycles: Float[Array, "..."]) -> tuple[Float[Array, "..."], Float[Arr
 
 
 @cos_sin.defjvp
-def _cos_sin_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+def _cos_sin_jvp(
+    primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     cos, sin = cos_sin(*primals)
     radians = 2 * np.pi * tangents[0]
     return (cos, sin), (-sin * radians, cos * radians)

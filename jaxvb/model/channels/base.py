@@ -38,6 +38,10 @@ class Channel(eqx.Module):
         positions_m: Float[Array, "receiver 3"],
     ) -> Complex[Array, "receiver frequency"]: ...
 
+    def prepared(self, frequencies_hz: np.ndarray, positions_m: Float[Array, "receiver 3"]) -> "Channel":
+        """This channel with any internal sizes chosen for these frequencies. A scene calls it once."""
+        return self
+
     def check(self, frequencies_hz: np.ndarray, positions_m: np.ndarray) -> None:
         """Raise `InputError` for frequencies or receivers that this channel cannot serve."""
 

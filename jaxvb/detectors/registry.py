@@ -1,0 +1,37 @@
+"""Detectors by name."""
+
+import inspect
+from importlib import import_module
+from typing import Any
+
+from jaxvb.detectors.base import Detector
+from jaxvb.errors import InputError, suggest
+from jaxvb.model.scene import Scene
+from jaxvb.numerics.checks import require_choice
+
+# Module and class. They load on use, so that one detector does not pay for another's imports.
+DETECTORS = {
+    "vb-emd": ("vb_emd", "VbEmd"),
+    "evidence": ("evidence", "Evidence"),
+}
+
+
+def detector_class(name: str, options: dict[str, Any]) -> Any:
+    """The class behind a name, after checking that it takes these options. Nothing is computed."""
+    require_choice("detector", name, DETECTORS)
+    module, class_name = DETECTORS[name]
+    detector = getattr(import_module(f"jaxvb.detectors.{module}"), class_name)
+    known = set(inspect.signature(detector.__init__).parameters) - {"self", "scene"}
+    for option in options.keys() - known:
+        remedy = suggest(option, known) if known else "it takes none."
+        raise InputError(f"{name} has no option '{option}'; {remedy}")
+    return detector
+
+
+def make_detector(name: str, scene: Scene, **options: Any) -> Detector:
+    """The detector of this name for a scene. `options` go to its class."""
+    if not isinstance(scene, Scene):
+        raise InputError(f"scene is {scene!r}; give a Scene, such as jaxvb.load_scene('paper').")
+    detector = detector_class(name, options)(scene, **options)
+    _ = detector.prepared  # now, so that a later jit of `score` finds it cached
+    return detector

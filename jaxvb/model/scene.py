@@ -1,0 +1,243 @@
+"""The scene: one validated, immutable description of the world that simulators and detectors share."""
+
+import dataclasses
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Complex, Float
+
+from jaxvb.errors import InputError, check_limit
+from jaxvb.model.channels.base import POSITION_PARAMETERS, Channel, Parameters
+from jaxvb.model.channels.multipath import Multipath
+from jaxvb.model.noise import Noise, white_noise
+from jaxvb.model.sampling import MAX_WINDOW_VALUES, Dictionary, Sampling
+from jaxvb.model.target import Target
+from jaxvb.model.whitening import Whitener, atoms
+from jaxvb.numerics.checks import float_array, is_traced, require
+
+MAX_RECEIVERS = 1024
+MAX_DOPPLER = 0.2
+PRIOR_REACH = 4.0  # standard deviations beyond which a prior counts as empty
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Original:
+    """A scene as it was built. It rides along in the static part, so that it stays concrete in a trace."""
+
+    scene: "Scene"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Original) and self.scene.fingerprint == other.scene.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.scene.fingerprint)
+
+
+class Scene(eqx.Module):
+    """Sampling, dictionary, channel, receivers, noise and target. `make_scene` builds one from plain numbers.
+
+    Sizes are static. Every physical quantity is a leaf, which `jax.grad` can reach.
+    `mismatch` is the paper's ρ: it scales each environmental parameter's departure from its nominal value.
+    """
+
+    sampling: Sampling = eqx.field(static=True)
+    dictionary: Dictionary = eqx.field(static=True)
+    channel: Channel
+    positions_m: Float[Array, "receiver 3"]
+    noise: Noise
+    target: Target
+    mismatch: Float[Array, ""]
+    _original: _Original | None = eqx.field(static=True, default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        self.positions_m, self.mismatch = float_array(self.positions_m), float_array(self.mismatch)
+        self._check_sizes()
+        if not is_traced(self):
+            with jax.ensure_compile_time_eval():
+                self._check_values()
+            self._original = None
+            self._original = _Original(self.without_original())
+
+    def _check_sizes(self) -> None:
+        if self.positions_m.ndim != 2 or self.positions_m.shape[1] != 3 or not len(self.positions_m):
+            raise InputError(
+                f"positions_m has shape {self.positions_m.shape}; give one [x, y, z] for each receiver."
+            )
+        check_limit("receivers", self.receivers, MAX_RECEIVERS, "split the array")
+        check_limit(
+            "samples in a window, over all receivers,",
+            self.receivers * self.sampling.samples,
+            MAX_WINDOW_VALUES,
+            "shorten the window or lower the rate",
+        )
+
+    def _check_values(self) -> None:
+        require("positions_m", self.positions_m)
+        require("mismatch", self.mismatch, lambda value: value >= 0, "zero or more")
+        reach = self.doppler_reach
+        require("The Doppler factor ν", reach, lambda value: value <= MAX_DOPPLER, f"within ±{MAX_DOPPLER}")
+        nyquist_hz = self.sampling.rate_hz / 2
+        below_nyquist = f"below the Nyquist frequency, {nyquist_hz:g} Hz: lower it or raise the rate"
+        require("The band's top", self.dictionary.high_hz, lambda high: high < nyquist_hz, below_nyquist)
+        require(
+            "tones_hz", self.target.tones_hz, lambda tones: tones * (1 + reach) < nyquist_hz, below_nyquist
+        )
+        positions_m = np.asarray(self.positions_m)
+        self.noise.check(self.sampling, positions_m)
+        frequencies_hz = np.append(self.dictionary.frequencies_hz, self.target.tones_hz)
+        self.channel = self.channel.prepared(frequencies_hz, self.positions_m)
+        self.channel.check(frequencies_hz, positions_m)
+
+    def replace(self, **changes: Any) -> "Scene":
+        """A validated copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    def concrete(self) -> "Scene":
+        """This scene or, inside `jit` or `grad`, the one that it came from. Array sizes are chosen from it."""
+        if not is_traced(self):
+            return self
+        if self._original is None:
+            raise InputError(
+                "This scene was built from traced values, so the sizes of its grids are unknown. "
+                "Build it outside the transformation, and change it inside with scene.replace or equinox.tree_at."
+            )
+        return self._original.scene
+
+    def without_original(self) -> "Scene":
+        """A copy that forgets its first values, so that scenes of one shape share compiled code."""
+        copy = object.__new__(Scene)
+        for field in dataclasses.fields(self):
+            object.__setattr__(
+                copy, field.name, None if field.name == "_original" else getattr(self, field.name)
+            )
+        return copy
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of every value in the scene, the same in each process and with or without x64."""
+        digest = hashlib.sha256()
+        sizes = (self.sampling.rate_hz, self.sampling.samples, self.sampling.real, *self.target.tones_hz)
+        digest.update(np.append(self.dictionary.frequencies_hz, sizes).tobytes())
+        for path, leaf in jax.tree.leaves_with_path(self):
+            digest.update(jax.tree_util.keystr(path).encode())
+            if eqx.is_array_like(leaf):
+                digest.update(np.asarray(leaf, dtype=np.complex64).tobytes())
+            else:
+                digest.update(getattr(leaf, "__qualname__", type(leaf).__qualname__).encode())
+        return digest.hexdigest()[:16]
+
+    @property
+    def receivers(self) -> int:
+        return len(self.positions_m)
+
+    @property
+    def window_shape(self) -> tuple[int, ...]:
+        """[time] for one receiver, and [receiver, time] for an array."""
+        return (self.sampling.samples,) if self.receivers == 1 else (self.receivers, self.sampling.samples)
+
+    @property
+    def doppler_reach(self) -> float:
+        """The largest |ν| that the target's prior allows."""
+        return self.concrete().target.doppler.reach(PRIOR_REACH)
+
+    @property
+    def channel_dimension(self) -> int:
+        """The length of ξ: one standard normal variable for each uncertain number of the channel."""
+        return sum(prior.dimension for prior in self.channel.priors().values())
+
+    def channel_slices(self) -> dict[str, slice]:
+        """Where each uncertain parameter sits in ξ."""
+        priors = {name: prior for name, prior in self.channel.priors().items() if prior.dimension}
+        ends = np.cumsum([prior.dimension for prior in priors.values()]).tolist()
+        return {
+            name: slice(end - prior.dimension, end)
+            for (name, prior), end in zip(priors.items(), ends, strict=True)
+        }
+
+    def channel_parameters(self, standard: Float[Array, " dimension"]) -> Parameters:
+        """The channel's parameters in their own units, from ξ in standard normal coordinates."""
+        slices, parameters = self.channel_slices(), {}
+        for name, prior in self.channel.priors().items():
+            value = prior.nominal
+            if name in slices:
+                drawn = prior.from_standard(standard[slices[name]].reshape(prior.shape))
+                value = drawn if name in POSITION_PARAMETERS else value + self.mismatch * (drawn - value)
+            parameters[name] = value
+        return parameters
+
+    def response(
+        self, standard: Float[Array, " dimension"], frequencies_hz: Float[ArrayLike, " frequency"]
+    ) -> Complex[Array, "receiver frequency"]:
+        """h(ξ, f). Zero `standard` is the nominal channel, and N(0, I) is the prior."""
+        frequencies = jnp.asarray(frequencies_hz, dtype=float)
+        response = self.channel.response(self.channel_parameters(standard), frequencies, self.positions_m)
+        if response.shape != (self.receivers, len(frequencies)):
+            raise InputError(
+                f"The channel returned shape {response.shape}; it must return [receiver, frequency], "
+                f"here {(self.receivers, len(frequencies))}."
+            )
+        return response.astype(complex)
+
+    def whitener(self) -> Whitener:
+        return self.noise.whitener(self.sampling, self.positions_m)
+
+
+def forward_operator(
+    scene: Scene, doppler: Float[ArrayLike, ""], standard: Float[Array, " dimension"]
+) -> Complex[Array, "receiver time atom"]:
+    """A(θ, ξ) of (5) as a dense array, for θ = `doppler` and ξ in standard normal coordinates.
+
+    Time counts from the window's centre. Real samples are 2·Re(A·x).
+    """
+    frequencies_hz = scene.dictionary.frequencies_hz
+    return (
+        scene.response(standard, frequencies_hz)[:, None]
+        * atoms(scene.sampling, frequencies_hz, doppler).T[None]
+    )
+
+
+def make_scene(
+    *,
+    rate_hz: float,
+    samples: int,
+    band_hz: Sequence[float] | None = None,
+    spacing_hz: float | None = None,
+    frequencies_hz: ArrayLike | Sequence[float] | None = None,
+    real: bool = False,
+    channel: Channel | None = None,
+    positions_m: ArrayLike | Sequence[Sequence[float]] = ((0.0, 0.0, 0.0),),
+    noise: Noise | None = None,
+    target: Target | None = None,
+    mismatch: float = 1.0,
+) -> Scene:
+    """A scene that searches `band_hz` with atoms `spacing_hz` apart (1 / duration), or `frequencies_hz`.
+
+    By default it has one receiver, no channel and white noise of unit variance.
+    """
+    sampling = Sampling(rate_hz, samples, real)
+    if frequencies_hz is not None and band_hz is None and spacing_hz is None:
+        dictionary = Dictionary.of(frequencies_hz)
+    elif frequencies_hz is None and np.shape(band_hz) == (2,):  # type: ignore[arg-type]
+        low_hz, high_hz = map(float, band_hz)  # type: ignore[arg-type]
+        dictionary = Dictionary(
+            low_hz, high_hz, 1 / sampling.duration_s if spacing_hz is None else spacing_hz
+        )
+    else:
+        raise InputError(
+            f"band_hz is {band_hz!r}; give either band_hz = [low, high] or a list of frequencies_hz."
+        )
+    return Scene(
+        sampling,
+        dictionary,
+        Multipath() if channel is None else channel,
+        positions_m,
+        white_noise() if noise is None else noise,
+        Target() if target is None else target,
+        mismatch,
+    )

@@ -1,0 +1,100 @@
+"""Windows drawn under H₀ and H₁, (14) and (15)."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Inexact, PRNGKeyArray
+
+from jaxvb.errors import InputError, check_limit
+from jaxvb.model.scene import Scene
+from jaxvb.model.whitening import atoms
+from jaxvb.numerics.batching import map_chunks
+from jaxvb.numerics.checks import require, require_count
+from jaxvb.numerics.phasor import phasor, power
+
+MAX_SIMULATED_VALUES = 2**30
+_CHUNK_VALUES = 2**17
+
+
+class Trial(NamedTuple):
+    """One trial in parts, so that every SNR can share its random numbers."""
+
+    noise: Inexact[Array, "receiver time"]
+    signal: Inexact[Array, "receiver time"]  # at an SNR of exactly 0 dB
+    doppler: Float[Array, ""]
+    environment: Float[Array, " dimension"]  # ξ in standard normal coordinates
+
+    def window(self, snr_db: Float[ArrayLike, ""]) -> Inexact[Array, "receiver time"]:
+        """SNR is received power per sample, averaged over receivers, over the noise's whole variance."""
+        return self.noise + 10 ** (snr_db / 20) * self.signal
+
+
+def draw_noise(key: PRNGKeyArray, scene: Scene) -> Inexact[Array, "receiver time"]:
+    """The noise of `draw_trial` for this key, which needs no target."""
+    return scene.noise.sample(jax.random.fold_in(key, 0), scene.sampling, scene.positions_m)
+
+
+def draw_trial(key: PRNGKeyArray, scene: Scene) -> Trial:
+    """Noise, a Doppler factor, an environment and the tones' phases, all from their priors."""
+    target, tones_hz = scene.target, np.array(scene.target.tones_hz)
+    if not target.tones_hz:
+        raise InputError("The scene's target has no tones to simulate; give it tones_hz.")
+    standard = jax.random.normal(
+        jax.random.fold_in(key, 1), (1 + scene.channel_dimension,), jnp.float32
+    ).astype(float)
+    phases = jax.random.uniform(jax.random.fold_in(key, 2), tones_hz.shape, jnp.float32)
+    doppler = target.doppler.from_standard(standard[0])
+    received = scene.response(standard[1:], tones_hz) * (target.amplitudes * phasor(phases))[None]
+    # Without this, a channel's own scale could underflow when squared.
+    received = received / jnp.abs(jax.lax.stop_gradient(received)).max()
+    tones = atoms(scene.sampling, tones_hz, doppler)
+    signal = sum(received[:, index, None] * tones[None, index] for index in range(len(tones_hz)))
+    signal = jnp.real(signal) if scene.sampling.real else jnp.asarray(signal)
+    scale = scene.noise.std * jax.lax.rsqrt(power(signal).mean())
+    return Trial(draw_noise(key, scene), scale * signal, doppler, standard[1:])
+
+
+def simulate(
+    key: PRNGKeyArray | int,
+    scene: Scene,
+    trials: int,
+    snr_db: Float[ArrayLike, "#trial"] | None = None,
+    *,
+    first_trial: int = 0,
+) -> Inexact[Array, "trial *window"]:
+    """`trials` windows: noise alone, or with the target at `snr_db`. `key` is a JAX key or a seed.
+
+    Trial i uses `fold_in(key, first_trial + i)`, so it is the same however the trials are split into calls.
+    """
+    require_count("trials", trials)
+    values = scene.receivers * scene.sampling.samples
+    check_limit(
+        "simulated samples", trials * values, MAX_SIMULATED_VALUES, "simulate in parts, with first_trial"
+    )
+    if snr_db is not None:
+        require(
+            "snr_db", snr_db, lambda snr: np.abs(snr) <= 300, "within ±300 dB; leave it out for noise alone"
+        )
+        if np.shape(snr_db) not in ((), (trials,)):
+            raise InputError(
+                f"snr_db has shape {np.shape(snr_db)}; give one value, or one for each of {trials} trials."
+            )
+        snr_db = jnp.broadcast_to(jnp.asarray(snr_db, dtype=float), trials)
+    key = jax.random.key(key) if isinstance(key, int | np.integer) else key
+    chunk = min(trials, max(1, _CHUNK_VALUES // values))
+    return _simulate(key, scene.without_original(), first_trial + jnp.arange(trials), snr_db, chunk)
+
+
+@eqx.filter_jit
+def _simulate(key: PRNGKeyArray, scene: Scene, indices: Array, snr_db: Array | None, chunk: int) -> Array:
+    def one(index: Array, snr_db: Array | None) -> Array:
+        trial_key = jax.random.fold_in(key, index)
+        window = (
+            draw_noise(trial_key, scene) if snr_db is None else draw_trial(trial_key, scene).window(snr_db)
+        )
+        return window.reshape(scene.window_shape)
+
+    return map_chunks(lambda pair: one(*pair), (indices, snr_db), chunk)

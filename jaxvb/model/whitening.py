@@ -1,0 +1,156 @@
+"""Linear algebra with the noise covariance R of one receiver, scaled to unit variance.
+
+An atom is e(f) = exp(2πj·f·t), with t counted from the window's centre.
+"""
+
+import abc
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jaxtyping import Array, ArrayLike, Complex, Float, Inexact
+from scipy.fft import next_fast_len
+
+from jaxvb.model.sampling import Sampling
+from jaxvb.numerics.phasor import phasor, power
+from jaxvb.numerics.products import matmul, real_matmul
+
+_MAX_DIRECT_TAPS = 9  # longer filters are cheaper through the FFT
+
+
+def atoms(
+    sampling: Sampling, frequencies_hz: Float[ArrayLike, " atom"], doppler: Float[ArrayLike, ""] = 0.0
+) -> Complex[Array, "atom time"]:
+    """e(f·(1 + doppler)) for each frequency. NumPy frequencies keep their phase in long windows."""
+    cycles = frequencies_hz[:, None] * sampling.times_s[None]  # type: ignore[index]
+    turns = cycles % 1.0 if isinstance(cycles, np.ndarray) else cycles
+    return phasor(jnp.asarray(turns, dtype=float) + jnp.asarray(cycles, dtype=float) * doppler)
+
+
+class TimeWhitener(eqx.Module):
+    """W, with WᴴW = R⁻¹."""
+
+    sampling: Sampling = eqx.field(static=True)
+    log_determinant: Float[Array, ""]
+
+    @abc.abstractmethod
+    def whiten(self, samples: Inexact[Array, "... time"]) -> Inexact[Array, "... time"]: ...
+
+    @abc.abstractmethod
+    def gain(self, frequencies_hz: Float[Array, " atom"]) -> Float[Array, " atom"]:
+        """eᴴR⁻¹e: the coherent SNR of a tone whose power equals the noise's."""
+
+    @abc.abstractmethod
+    def gram(
+        self, frequencies_hz: np.ndarray, doppler: Float[ArrayLike, ""] = 0.0
+    ) -> Inexact[Array, "atom atom"]:
+        """EᴴR⁻¹E for atoms at f·(1 + doppler)."""
+
+    def solve(self, samples: Inexact[Array, "... time"]) -> Inexact[Array, "... time"]:
+        """R⁻¹y."""
+        whitened, transpose = jax.vjp(self.whiten, samples)
+        return transpose(whitened.conj())[0].conj()
+
+
+class FilterWhitener(TimeWhitener):
+    """For autoregressive noise: the prediction-error filter, and shorter ones for the first samples."""
+
+    taps: Float[Array, " order+1"]
+    head: Float[Array, "order order"]
+
+    def whiten(self, samples: Inexact[Array, "... time"]) -> Inexact[Array, "... time"]:
+        order, count = len(self.head), samples.shape[-1]
+        if order == 0:
+            return samples
+        if len(self.taps) <= _MAX_DIRECT_TAPS:
+            steady = sum(tap * samples[..., order - lag : count - lag] for lag, tap in enumerate(self.taps))
+        else:
+            size = next_fast_len(count)
+            response = jnp.fft.fft(self.taps, size).reshape((1,) * (samples.ndim - 1) + (size,))
+            filtered = jnp.fft.ifft(jnp.fft.fft(samples, size) * response)[..., order:count]
+            steady = filtered if jnp.iscomplexobj(samples) else filtered.real
+        return jnp.concatenate([real_matmul(samples[..., :order], self.head.T), steady], axis=-1)
+
+    def _response(self, frequencies_hz: Float[Array, " atom"]) -> tuple[Array, Array]:
+        """A = Σ aₖ·exp(-jωk), and the same sum weighted by k."""
+        lags = jnp.arange(len(self.taps), dtype=float)
+        turns = phasor(-jnp.outer(frequencies_hz / self.sampling.rate_hz, lags))
+        return real_matmul(turns, self.taps), real_matmul(turns, lags * self.taps)
+
+    def gain(self, frequencies_hz: Float[Array, " atom"]) -> Float[Array, " atom"]:
+        response, weighted = self._response(frequencies_hz)
+        return self.sampling.samples * power(response) - 2 * (response.conj() * weighted).real
+
+    def gram(
+        self, frequencies_hz: np.ndarray, doppler: Float[ArrayLike, ""] = 0.0
+    ) -> Float[Array, "atom atom"]:
+        # The Christoffel-Darboux formula: Im(Aₘ·conj(Aₙ)·exp(jπ·Δf·T)) / sin(π·Δf / rate), at no cost in N.
+        shifted_hz = jnp.asarray(frequencies_hz) * (1 + doppler)
+        response, _ = self._response(shifted_hz)
+        diagonal = np.eye(len(frequencies_hz), dtype=bool)
+        gaps_hz = jnp.asarray(
+            np.subtract.outer(frequencies_hz, frequencies_hz) + diagonal * self.sampling.rate_hz / 2
+        )
+        gaps_hz = gaps_hz * (1 + doppler)
+        numerator = (
+            jnp.outer(response, response.conj()) * phasor(gaps_hz * self.sampling.duration_s / 2)
+        ).imag
+        return jnp.where(
+            diagonal,
+            jnp.diag(self.gain(shifted_hz)),
+            numerator / phasor(gaps_hz / self.sampling.rate_hz / 2).imag,
+        )
+
+
+class CholeskyWhitener(TimeWhitener):
+    """For any covariance, from its lower Cholesky factor."""
+
+    factor: Inexact[Array, "time time"]
+
+    def whiten(self, samples: Inexact[Array, "... time"]) -> Inexact[Array, "... time"]:
+        columns = samples.reshape(-1, samples.shape[-1]).T
+        return solve_triangular(self.factor, columns, lower=True).T.reshape(samples.shape)
+
+    def gain(self, frequencies_hz: Float[Array, " atom"]) -> Float[Array, " atom"]:
+        return power(self.whiten(atoms(self.sampling, frequencies_hz))).sum(-1)
+
+    def gram(
+        self, frequencies_hz: np.ndarray, doppler: Float[ArrayLike, ""] = 0.0
+    ) -> Complex[Array, "atom atom"]:
+        whitened = self.whiten(atoms(self.sampling, frequencies_hz, doppler))
+        return matmul(whitened.conj(), whitened.T)
+
+
+class Whitener(eqx.Module):
+    """The whole noise model of a window: a level, a covariance in time and a correlation between receivers."""
+
+    std: Float[Array, ""]
+    time: TimeWhitener
+    receiver_factor: Inexact[Array, "receiver receiver"] | None
+
+    def decorrelate(self, values: Inexact[Array, "receiver last"]) -> Inexact[Array, "receiver last"]:
+        """Samples or channel responses, in coordinates where the receivers' noise is independent."""
+        if self.receiver_factor is None:
+            return values
+        return solve_triangular(self.receiver_factor, values, lower=True)
+
+    def whiten(self, window: Inexact[Array, "receiver time"]) -> Inexact[Array, "receiver time"]:
+        """Independent samples of unit variance, if the window is noise."""
+        return self.time.whiten(self.decorrelate(window * (1 / self.std)))
+
+    def solve(self, window: Inexact[Array, "receiver time"]) -> Inexact[Array, "receiver time"]:
+        """R⁻¹y for each decorrelated receiver, with y in units of the noise's standard deviation."""
+        return self.time.solve(self.decorrelate(window * (1 / self.std)))
+
+    def log_likelihood(self, window: Inexact[Array, "receiver time"]) -> Float[Array, ""]:
+        """ln p(y | H₀) of (83), in nats and in the data's own unit."""
+        receivers, samples = window.shape
+        log_determinant = receivers * self.time.log_determinant + 2 * window.size * jnp.log(self.std)
+        if self.receiver_factor is not None:
+            log_determinant += 2 * samples * jnp.log(jnp.diag(self.receiver_factor).real).sum()
+        misfit = log_determinant + power(self.whiten(window)).sum()
+        if self.time.sampling.real:
+            return -(misfit + window.size * np.log(2 * np.pi)) / 2
+        return -(misfit + window.size * np.log(np.pi))

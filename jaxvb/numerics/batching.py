@@ -1,0 +1,79 @@
+"""Running a function of one item over many, in chunks of bounded memory and on every core."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_CPU_CHUNK_BYTES = 2**22  # about what a core keeps in its caches
+_MAX_CPU_CHUNK = 64
+_DEVICE_MEMORY_SHARE = 1 / 16  # estimates of working memory are rough
+
+
+def chunk_size(item_bytes: int) -> int:
+    """How many items to process at once on the default device, given the working memory of one."""
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        fitting = min(_CPU_CHUNK_BYTES / item_bytes, _MAX_CPU_CHUNK)
+    else:
+        fitting = device.memory_stats()["bytes_limit"] * _DEVICE_MEMORY_SHARE / item_bytes
+    return 2 ** int(np.log2(max(fitting, 1)))
+
+
+def pad_items(items: Any, count: int) -> Any:
+    """Repeat the last item up to `count`: a short chunk would compile again, and zeros may be invalid."""
+
+    def pad(leaf: Any) -> Any:
+        library = np if isinstance(leaf, np.ndarray) else jnp
+        widths = [(0, count - len(leaf))] + [(0, 0)] * (leaf.ndim - 1)
+        return leaf if len(leaf) == count else library.pad(leaf, widths, mode="edge")
+
+    return jax.tree.map(pad, items)
+
+
+def map_chunks(function: Callable[[Any], Any], items: Any, chunk: int) -> Any:
+    """`vmap(function)(items)` inside a trace, `chunk` items at a time. Its gradient holds one chunk too."""
+    count = len(jax.tree.leaves(items)[0])
+    if count <= chunk:
+        return jax.vmap(function)(items)
+    chunks = -(-count // chunk)
+    grouped = jax.tree.map(
+        lambda leaf: leaf.reshape(chunks, chunk, *leaf.shape[1:]), pad_items(items, chunks * chunk)
+    )
+    results = jax.lax.map(jax.checkpoint(jax.vmap(function)), grouped)
+    return jax.tree.map(lambda leaf: leaf.reshape(chunks * chunk, *leaf.shape[2:])[:count], results)
+
+
+@cache
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_cores(), thread_name_prefix="jaxvb")
+
+
+def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`[function(item) for item in items]` for a compiled function, with one call running on each core.
+
+    XLA leaves a core idle on the small operations of a cache-sized chunk. `function` must not call this again.
+    """
+    if len(items) < 3 or jax.default_backend() != "cpu":
+        return [function(item) for item in items]
+    x64 = jax.config.read("jax_enable_x64")
+
+    def run(item: Item) -> Result:
+        with jax.enable_x64(x64):  # the setting belongs to a thread
+            return jax.block_until_ready(function(item))
+
+    # The first call compiles, so that the threads do not each do so.
+    return [function(items[0]), *_threads().map(run, items[1:])]

@@ -40,6 +40,13 @@ class Prior(eqx.Module):
     def nominal(self) -> Float[Array, "*shape"]:
         return self.from_standard(jnp.zeros(self.shape))
 
+    def matching_gaussian(self) -> "Gaussian":
+        """The Gaussian with the mean and variance of this scalar prior."""
+        nodes, weights = np.polynomial.hermite_e.hermegauss(48)
+        values, weights = jax.vmap(self.from_standard)(jnp.asarray(nodes, dtype=float)), weights / weights.sum()
+        mean = jnp.sum(weights * values)
+        return Gaussian(mean, jnp.sqrt(jnp.sum(weights * (values - mean) ** 2) + 1e-30))
+
     def reach(self, deviations: float) -> float:
         """The largest size of a concrete scalar parameter within this many standard deviations."""
         with jax.ensure_compile_time_eval():

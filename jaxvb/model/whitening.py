@@ -43,9 +43,7 @@ class TimeWhitener(eqx.Module):
         """eᴴR⁻¹e: the coherent SNR of a tone whose power equals the noise's."""
 
     @abc.abstractmethod
-    def gram(
-        self, frequencies_hz: np.ndarray, doppler: Float[ArrayLike, ""] = 0.0
-    ) -> Inexact[Array, "atom atom"]:
+    def gram(self, frequencies_hz: np.ndarray, doppler: Float[ArrayLike, ""] = 0.0) -> Inexact[Array, "atom atom"]:
         """EᴴR⁻¹E for atoms at f·(1 + doppler)."""
 
     def solve(self, samples: Inexact[Array, "... time"]) -> Inexact[Array, "... time"]:
@@ -83,20 +81,14 @@ class FilterWhitener(TimeWhitener):
         response, weighted = self._response(frequencies_hz)
         return self.sampling.samples * power(response) - 2 * (response.conj() * weighted).real
 
-    def gram(
-        self, frequencies_hz: np.ndarray, doppler: Float[ArrayLike, ""] = 0.0
-    ) -> Float[Array, "atom atom"]:
+    def gram(self, frequencies_hz: np.ndarray, doppler: Float[ArrayLike, ""] = 0.0) -> Float[Array, "atom atom"]:
         # The Christoffel-Darboux formula: Im(Aₘ·conj(Aₙ)·exp(jπ·Δf·T)) / sin(π·Δf / rate), at no cost in N.
         shifted_hz = jnp.asarray(frequencies_hz) * (1 + doppler)
         response, _ = self._response(shifted_hz)
         diagonal = np.eye(len(frequencies_hz), dtype=bool)
-        gaps_hz = jnp.asarray(
-            np.subtract.outer(frequencies_hz, frequencies_hz) + diagonal * self.sampling.rate_hz / 2
-        )
+        gaps_hz = jnp.asarray(frequencies_hz[:, None] - frequencies_hz[None] + diagonal * self.sampling.rate_hz / 2)
         gaps_hz = gaps_hz * (1 + doppler)
-        numerator = (
-            jnp.outer(response, response.conj()) * phasor(gaps_hz * self.sampling.duration_s / 2)
-        ).imag
+        numerator = (jnp.outer(response, response.conj()) * phasor(gaps_hz * self.sampling.duration_s / 2)).imag
         return jnp.where(
             diagonal,
             jnp.diag(self.gain(shifted_hz)),
@@ -116,9 +108,7 @@ class CholeskyWhitener(TimeWhitener):
     def gain(self, frequencies_hz: Float[Array, " atom"]) -> Float[Array, " atom"]:
         return power(self.whiten(atoms(self.sampling, frequencies_hz))).sum(-1)
 
-    def gram(
-        self, frequencies_hz: np.ndarray, doppler: Float[ArrayLike, ""] = 0.0
-    ) -> Complex[Array, "atom atom"]:
+    def gram(self, frequencies_hz: np.ndarray, doppler: Float[ArrayLike, ""] = 0.0) -> Complex[Array, "atom atom"]:
         whitened = self.whiten(atoms(self.sampling, frequencies_hz, doppler))
         return matmul(whitened.conj(), whitened.T)
 

@@ -45,9 +45,7 @@ def map_chunks(function: Callable[[Any], Any], items: Any, chunk: int) -> Any:
     if count <= chunk:
         return jax.vmap(function)(items)
     chunks = -(-count // chunk)
-    grouped = jax.tree.map(
-        lambda leaf: leaf.reshape(chunks, chunk, *leaf.shape[1:]), pad_items(items, chunks * chunk)
-    )
+    grouped = jax.tree.map(lambda leaf: leaf.reshape(chunks, chunk, *leaf.shape[1:]), pad_items(items, chunks * chunk))
     results = jax.lax.map(jax.checkpoint(jax.vmap(function)), grouped)
     return jax.tree.map(lambda leaf: leaf.reshape(chunks * chunk, *leaf.shape[2:])[:count], results)
 

@@ -27,9 +27,7 @@ def float_array(values: Any) -> Array:
         raise InputError(f"Expected numbers in rows of equal length, but got {values!r}.") from None
 
 
-def require(
-    name: str, values: Any, holds: Callable[[np.ndarray], Any] = np.isfinite, remedy: str = "finite"
-) -> None:
+def require(name: str, values: Any, holds: Callable[[np.ndarray], Any] = np.isfinite, remedy: str = "finite") -> None:
     """Refuse `values` unless all are finite and satisfy `holds`. `remedy` completes 'it must be ...'."""
     if is_traced(values):
         return

@@ -34,9 +34,7 @@ def cos_sin(cycles: Float[Array, "..."]) -> tuple[Float[Array, "..."], Float[Arr
 
 
 @cos_sin.defjvp
-def _cos_sin_jvp(
-    primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+def _cos_sin_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     cos, sin = cos_sin(*primals)
     radians = 2 * np.pi * tangents[0]
     return (cos, sin), (-sin * radians, cos * radians)

@@ -113,9 +113,7 @@ class Zoom:
         squared = jnp.square(np.pi * self._taps * self.factor / self.rate_hz * offsets_hz)
         root = jnp.sqrt(self._shape**2 - squared)
         # sinh(root) / i0(shape), arranged so that float32 loses nothing to the large exponent.
-        ratio = jnp.exp(-squared / (root + self._shape)) * (
-            math.exp(self._shape) / 2 / float(i0(self._shape))
-        )
+        ratio = jnp.exp(-squared / (root + self._shape)) * (math.exp(self._shape) / 2 / float(i0(self._shape)))
         return root / (self._taps * ratio)
 
     def weights(self, offsets_hz: Float[Array, "band point"]) -> Complex[Array, "band step point"]:
@@ -176,6 +174,4 @@ class FineGrid:
         if start + self.size <= self._fft_size:
             return spectrum[..., start : start + self.size]
         turns, rest = divmod(start + self.size, self._fft_size)
-        return jnp.concatenate(
-            [spectrum[..., start:], *[spectrum] * (turns - 1), spectrum[..., :rest]], axis=-1
-        )
+        return jnp.concatenate([spectrum[..., start:], *[spectrum] * (turns - 1), spectrum[..., :rest]], axis=-1)

@@ -1,0 +1,51 @@
+"""The threshold (86): a quantile of scores without a target, and how well it is known."""
+
+import math
+
+import numpy as np
+import scipy.special
+from jaxtyping import ArrayLike
+
+from jaxvb.errors import InputError
+from jaxvb.numerics.checks import require
+
+CONFIDENCE = 0.95
+TAILS = np.array([1 - CONFIDENCE, 1 + CONFIDENCE]) / 2
+MIN_EXCEEDANCES = 10  # with fewer, the true false-alarm rate could be off by more than a factor of two
+
+
+def check_resolvable(false_alarm_probability: float, trials: int, key: str = "trials") -> None:
+    """Refuse a false-alarm probability that this many scores cannot resolve."""
+    require("false_alarm_probability", false_alarm_probability, lambda p: (p > 0) & (p < 1), "above 0 and below 1")
+    needed = math.ceil(MIN_EXCEEDANCES / min(false_alarm_probability, 1 - false_alarm_probability) - 1e-6)
+    if trials < needed:
+        raise InputError(
+            f"false_alarm_probability = {false_alarm_probability:g} needs at least {needed:,} windows without a "
+            f"target, so that {MIN_EXCEEDANCES} of them cross the threshold, but there are {trials:,}. "
+            f"Raise {key}, or the probability."
+        )
+
+
+def upper_quantile(ordered: np.ndarray, probability: ArrayLike) -> np.ndarray:
+    """The level that a new score exceeds with this probability, from scores in rising order.
+
+    A new score exceeds the k-th largest of n with probability k / (n + 1), whatever their distribution.
+    """
+    position = np.clip((1 - np.asarray(probability)) * (len(ordered) + 1) - 1, 0, len(ordered) - 1)
+    below = np.minimum(position.astype(int), len(ordered) - 2)
+    low, high = ordered[below].astype(float), ordered[below + 1].astype(float)
+    return low + (position - below) * (high - low)
+
+
+def find_threshold(scores: ArrayLike, false_alarm_probability: float = 0.01) -> float:
+    """The threshold that independent `scores` of windows without a target exceed with this probability."""
+    scores = np.ravel(scores)
+    require("A calibration score", scores)
+    check_resolvable(false_alarm_probability, len(scores), "their number")
+    return float(upper_quantile(np.sort(scores), false_alarm_probability))
+
+
+def achieved_interval(false_alarm_probability: ArrayLike, trials: int) -> np.ndarray:
+    """[low, high] of the true false-alarm probability of a threshold from `trials` scores: a beta law."""
+    rank = np.asarray(false_alarm_probability) * (trials + 1)
+    return np.array([scipy.special.betaincinv(rank, trials + 1 - rank, tail) for tail in TAILS])

@@ -13,6 +13,12 @@ from jaxvb.numerics.checks import require_choice
 DETECTORS = {
     "vb-emd": ("vb_emd", "VbEmd"),
     "evidence": ("evidence", "Evidence"),
+    "energy": ("energy", "Energy"),
+    "periodogram": ("periodogram", "Periodogram"),
+    "f-glrt": ("f_glrt", "FixedGlrt"),
+    "mc-bayes": ("mc_bayes", "McBayes"),
+    "a-sbl": ("a_sbl", "AdaptiveSbl"),
+    "rw-l1": ("rw_l1", "ReweightedL1"),
 }
 
 

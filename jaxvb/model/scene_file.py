@@ -10,9 +10,11 @@ import pydantic
 
 from jaxvb.errors import InputError, suggest
 from jaxvb.io.settings import Settings, read_toml, validate
+from jaxvb.model.channels.arrivals import read_arrivals
 from jaxvb.model.channels.base import Channel
 from jaxvb.model.channels.multipath import Multipath
 from jaxvb.model.channels.plane_wave import PlaneWave
+from jaxvb.model.channels.waveguide import Waveguide
 from jaxvb.model.geometry import read_geometry
 from jaxvb.model.noise import Noise, ar1_noise, covariance_noise, white_noise
 from jaxvb.model.noise_fit import estimate_noise, spectrum_noise
@@ -28,6 +30,8 @@ _BUILT_IN = Path(__file__).parent / "scenes"
 CHANNELS: dict[str, Callable[..., Channel]] = {
     "multipath": Multipath,
     "plane-wave": PlaneWave,
+    "waveguide": Waveguide,
+    "arrivals": read_arrivals,
 }
 
 

@@ -1,0 +1,46 @@
+"""A distant source in open water, for users who know only the array's geometry."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Complex, Float
+
+from jaxvb.model.channels.base import Channel, Parameters
+from jaxvb.model.channels.checks import require_scalar, require_speed
+from jaxvb.model.priors import Prior, Uniform, as_prior
+from jaxvb.numerics.checks import require
+from jaxvb.numerics.phasor import cos_sin, phasor
+
+
+def any_bearing() -> Prior:
+    return Uniform(0.0, 360.0)
+
+
+class PlaneWave(Channel):
+    """One plane wave. `bearing_deg` runs clockwise from north, and `elevation_deg` up from the horizontal.
+
+    Both point from the array to the source. The phase is zero at the array's centre.
+    """
+
+    bearing_deg: Prior = eqx.field(default_factory=any_bearing, converter=as_prior, kw_only=True)
+    elevation_deg: Prior = eqx.field(default=0.0, converter=as_prior, kw_only=True)
+    sound_speed_m_s: Prior = eqx.field(default=1500.0, converter=as_prior, kw_only=True)
+
+    def __check_init__(self) -> None:
+        for name, prior in self.priors().items():
+            require_scalar(name, prior)
+        elevation_deg = self.elevation_deg.nominal
+        require("elevation_deg", elevation_deg, lambda angle: np.abs(angle) <= 90, "between -90 and 90")
+        require_speed("sound_speed_m_s", self.sound_speed_m_s)
+
+    def response(
+        self,
+        parameters: Parameters,
+        frequencies_hz: Float[Array, " frequency"],
+        positions_m: Float[Array, "receiver 3"],
+    ) -> Complex[Array, "receiver frequency"]:
+        north, east = cos_sin(parameters["bearing_deg"] / 360)
+        level, up = cos_sin(parameters["elevation_deg"] / 360)
+        x, y, z = (positions_m - jnp.mean(positions_m, axis=0, keepdims=True)).T
+        lead_s = (level * (east * x + north * y) - up * z) / parameters["sound_speed_m_s"]
+        return phasor(lead_s[:, None] * frequencies_hz[None, :])

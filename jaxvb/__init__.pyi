@@ -7,6 +7,10 @@ from .errors import NumericalError as NumericalError
 from .evaluation.calibration import CalibratedDetector as CalibratedDetector
 from .evaluation.calibration import calibrate as calibrate
 from .evaluation.calibration import load_calibrated as load_calibrated
+from .evaluation.engine import run_study as run_study
+from .evaluation.results import load_results as load_results
+from .evaluation.study import Study as Study
+from .evaluation.study import load_study as load_study
 from .evaluation.threshold import find_threshold as find_threshold
 from .inference.bearing import estimate_bearing as estimate_bearing
 from .model.channels.arrivals import read_arrivals as read_arrivals
@@ -29,5 +33,7 @@ from .model.scene import Scene as Scene
 from .model.scene import forward_operator as forward_operator
 from .model.scene import make_scene as make_scene
 from .model.scene_file import load_scene as load_scene
+from .model.signature import Signature as Signature
 from .model.simulation import simulate as simulate
 from .model.target import Target as Target
+from .plots.study import plot_study as plot_study

@@ -1,9 +1,11 @@
 """The interface of every detector, and the batching that they share."""
 
 import abc
+import inspect
+import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, is_dataclass
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -38,6 +40,15 @@ class Detector(eqx.Module):
 
     @abc.abstractmethod
     def score_window(self, prepared: Any, window: Inexact[Array, "receiver time"]) -> Float[Array, ""]: ...
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments that rebuild this detector, as plain values. By default, the fields of their names."""
+        names = sorted(inspect.signature(type(self).__init__).parameters.keys() - {"self", "scene"})
+        values = {name: getattr(self, name) for name in names}
+        return json.loads(
+            json.dumps(values, default=lambda value: asdict(value) if is_dataclass(value) else value.tolist())
+        )
 
     @property
     def working_bytes(self) -> int:
@@ -86,9 +97,7 @@ class Detector(eqx.Module):
             "window is not silent, or compute in float64 with jax.enable_x64."
         )
 
-    def map_windows(
-        self, method: Method, windows: Inexact[ArrayLike, "... time"], working_bytes: int = 0
-    ) -> Any:
+    def map_windows(self, method: Method, windows: Inexact[ArrayLike, "... time"], working_bytes: int = 0) -> Any:
         """`method(self, prepared, window)` for each window: compiled, checked, and in chunks of bounded memory."""
         flat, leading = self._flatten(windows)
         chunk = chunk_size(working_bytes or self.working_bytes)
@@ -121,9 +130,7 @@ class Detector(eqx.Module):
         if not jnp.issubdtype(windows.dtype, jnp.number):
             raise InputError(f"windows has the type {windows.dtype}; give an array of numbers.")
         if scene.sampling.real and np.iscomplexobj(windows):
-            raise InputError(
-                "windows is complex, but the scene's samples are real; build it with real=False."
-            )
+            raise InputError("windows is complex, but the scene's samples are real; build it with real=False.")
         leading = windows.shape[: -len(shape)]
         return windows.reshape(math.prod(leading), scene.receivers, scene.sampling.samples), leading
 
@@ -155,9 +162,7 @@ def _probe() -> Array:
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _run(method: Method, structure: _Structure, chunk: int, arrays: list[Any], windows: Array) -> Any:
-    leaves = [
-        other if array is None else array for array, other in zip(arrays, structure.others, strict=True)
-    ]
+    leaves = [other if array is None else array for array, other in zip(arrays, structure.others, strict=True)]
     detector, prepared = jax.tree.unflatten(structure.tree, leaves)
     windows = windows.astype(float if detector.scene.sampling.real else complex)
     return map_chunks(partial(method, detector, prepared), windows, chunk)
@@ -167,9 +172,7 @@ def _run_in_chunks(run: Callable[[Any], Any], windows: Any, chunk: int, leading:
     count = len(windows)
     # Few sizes ever compile: one window, a full chunk and, on a GPU, powers of 64 between them.
     chunk = min(chunk, 64 ** math.ceil(math.log(count, 64)))
-    parts = map_on_cores(
-        lambda start: run(pad_items(windows[start : start + chunk], chunk)), range(0, count, chunk)
-    )
+    parts = map_on_cores(lambda start: run(pad_items(windows[start : start + chunk], chunk)), range(0, count, chunk))
 
     def join(*leaves: Array) -> Array:
         return jax.device_put(np.concatenate(leaves)[:count].reshape(leading + leaves[0].shape[1:]))

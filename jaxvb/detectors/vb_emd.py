@@ -1,7 +1,8 @@
 """VB-EMD: the paper's variational detector, with the environment marginalised."""
 
 import math
-from typing import ClassVar, NamedTuple
+from dataclasses import asdict
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -81,6 +82,8 @@ class VbEmd(Detector):
     algorithm: variational.Algorithm = eqx.field(static=True)
     layout: Layout = eqx.field(static=True)
     doppler_prior: str = eqx.field(static=True)
+    gram: str = eqx.field(static=True)
+    oversampling: float = eqx.field(static=True)
 
     def __init__(
         self,
@@ -107,8 +110,9 @@ class VbEmd(Detector):
         require("oversampling", oversampling, lambda value: value >= 4, "4 or more")
         require_choice("doppler_prior", doppler_prior, ("gaussian", "exact"))
         self.scene, self.cued, self.doppler_prior = scene, cued, doppler_prior
+        self.gram, self.oversampling = gram, oversampling
         self.algorithm = variational.Algorithm(
-            max_iterations, tolerance, Gamma(a0, b0), kappa, marginalise_environment, sparse_prior, accelerate
+            max_iterations, tolerance, a0, b0, kappa, marginalise_environment, sparse_prior, accelerate
         )
         concrete = scene.concrete()
         deviations = max(PRIOR_REACH, math.sqrt(1 + scene.channel_dimension + kappa))
@@ -116,6 +120,11 @@ class VbEmd(Detector):
         dictionary = _atoms_near_tones(concrete) if cued else scene.dictionary
         self.layout = Layout.choose(concrete, dictionary, gram, oversampling, 1.05 * prior.reach(deviations))
         check_limit("bytes for one window", self.working_bytes, MAX_WORKING_BYTES, "use fewer atoms or receivers")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        own = ("cued", "doppler_prior", "gram", "oversampling")
+        return asdict(self.algorithm) | {option: getattr(self, option) for option in own}
 
     @property
     def working_bytes(self) -> int:

@@ -21,11 +21,16 @@ class Algorithm:
 
     max_iterations: int
     tolerance: float
-    precision_prior: Gamma
+    a0: float
+    b0: float
     kappa: float
     marginalise_environment: bool
     sparse_prior: bool
     accelerate: bool
+
+    @property
+    def precision_prior(self) -> Gamma:
+        return Gamma(self.a0, self.b0)
 
 
 class State(NamedTuple):

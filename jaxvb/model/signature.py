@@ -1,7 +1,8 @@
 """What a cued detector is told about the target."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,16 @@ class Signature:
         """The first `count` harmonics of a fundamental that is known to within `tolerance_hz`."""
         require_count("count", count)
         return cls(fundamental_hz * np.arange(1, count + 1), tolerance_hz, locked=True)
+
+    @classmethod
+    def of(cls, value: "Signature | Mapping[str, Any]") -> "Signature":
+        """A signature as it is, or from the table that a settings file holds."""
+        if isinstance(value, Signature):
+            return value
+        try:
+            return cls(**value)
+        except TypeError:
+            raise InputError(f"signature is {value!r}; give lines_hz, tolerance_hz and optionally locked.") from None
 
     @classmethod
     def of_target(cls, scene: Scene) -> "Signature":

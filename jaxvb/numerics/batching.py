@@ -51,13 +51,13 @@ def map_chunks(function: Callable[[Any], Any], items: Any, chunk: int) -> Any:
 
 
 @cache
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache
 def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_cores(), thread_name_prefix="jaxvb")
+    return ThreadPoolExecutor(cores(), thread_name_prefix="jaxvb")
 
 
 def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -1,6 +1,8 @@
 """Matrix products in full float32 accuracy, which GPUs do not give by default."""
 
-from functools import partial
+import operator
+from collections.abc import Sequence
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -17,3 +19,19 @@ def real_matmul(
     if not jnp.iscomplexobj(values):
         return matmul(values, matrix)
     return jax.lax.complex(matmul(values.real, matrix), matmul(values.imag, matrix))
+
+
+def short_sum(values: Inexact[Array, "term ..."]) -> Inexact[Array, "..."]:
+    """The sum over a short first axis, written out.
+
+    On the CPU, XLA hands a reduction and all that feeds it to an interpreter that is tens of times slower.
+    """
+    if len(values) > 32:
+        return values.sum(0)
+    return reduce(operator.add, jnp.unstack(values))
+
+
+def log_sum_exp(terms: Sequence[Float[Array, "..."]]) -> Float[Array, "..."]:
+    """ln Σ exp(term) over a few arrays, elementwise and without stacking them."""
+    largest = jax.lax.stop_gradient(reduce(jnp.maximum, terms))
+    return largest + jnp.log(reduce(operator.add, [jnp.exp(term - largest) for term in terms]))

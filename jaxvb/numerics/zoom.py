@@ -152,6 +152,10 @@ class FineGrid:
         return self.rate_hz / (self._zoom.factor * self._fft_size)
 
     @property
+    def points_per_bin(self) -> float:
+        return self.rate_hz / self.samples / self.step_hz
+
+    @property
     def first_step(self) -> int:
         return round(self.low_hz / self.step_hz)
 

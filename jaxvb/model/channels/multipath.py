@@ -12,6 +12,7 @@ from jaxvb.model.channels.base import Channel, Parameters
 from jaxvb.model.priors import Prior, as_prior
 from jaxvb.numerics.checks import float_array, require, require_positive
 from jaxvb.numerics.phasor import cos_sin
+from jaxvb.numerics.products import short_sum
 
 MAX_PATHS = 500
 
@@ -53,17 +54,13 @@ class Multipath(Channel):
     ) -> None:
         self.delays_s = float_array(delays_s)
         if self.delays_s.ndim != 1 or self.delays_s.size == 0:
-            raise InputError(
-                f"delays_s has shape {self.delays_s.shape}; give a list with one delay for each path."
-            )
+            raise InputError(f"delays_s has shape {self.delays_s.shape}; give a list with one delay for each path.")
         paths = len(self.delays_s)
         check_limit("paths", paths, MAX_PATHS, "keep the strongest")
 
         def for_each_path(name: str, values: Array) -> Array:
             if values.shape not in ((), (paths,)):
-                raise InputError(
-                    f"{name} has {values.size} values for {paths} paths; give one, or one for each."
-                )
+                raise InputError(f"{name} has {values.size} values for {paths} paths; give one, or one for each.")
             return values if values.ndim else float_array([values] * paths)
 
         self.gains = for_each_path("gains", float_array(gains))
@@ -71,20 +68,14 @@ class Multipath(Channel):
         self.depth_sensitivity = for_each_path("depth_sensitivity", float_array(depth_sensitivity))
         self.sound_speed_m_s = float_array(sound_speed_m_s)
         self.sound_speed_error_m_s = as_prior(sound_speed_error_m_s)
-        self.delay_error_s = jax.tree.map(
-            lambda leaf: for_each_path("delay_error_s", leaf), as_prior(delay_error_s)
-        )
-        self.gain_error_db = jax.tree.map(
-            lambda leaf: for_each_path("gain_error_db", leaf), as_prior(gain_error_db)
-        )
+        self.delay_error_s = jax.tree.map(lambda leaf: for_each_path("delay_error_s", leaf), as_prior(delay_error_s))
+        self.gain_error_db = jax.tree.map(lambda leaf: for_each_path("gain_error_db", leaf), as_prior(gain_error_db))
         self.depth_error_m = as_prior(depth_error_m)
         self.bearing_deg = as_prior(bearing_deg)
 
     def __check_init__(self) -> None:
         require("delays_s", self.delays_s)
-        require(
-            "gains", self.gains, lambda gains: (gains >= 0) & gains.any(), "zero or more, and not all zero"
-        )
+        require("gains", self.gains, lambda gains: (gains >= 0) & gains.any(), "zero or more, and not all zero")
         require("phases_rad", self.phases_rad)
         require("depth_sensitivity", self.depth_sensitivity, lambda sine: np.abs(sine) <= 1, "from -1 to 1")
         require_positive("sound_speed_m_s", self.sound_speed_m_s)
@@ -105,12 +96,10 @@ class Multipath(Channel):
         offsets_m = jnp.outer(sine, positions_m[:, 2] + parameters["depth_error_m"]) - jnp.outer(
             cosine, toward_source_m
         )
-        delays_s = (
-            self.delays_s * (1 - parameters["sound_speed_error_m_s"] / speed) + parameters["delay_error_s"]
-        )
+        delays_s = self.delays_s * (1 - parameters["sound_speed_error_m_s"] / speed) + parameters["delay_error_s"]
         gains = self.gains * jnp.exp(parameters["gain_error_db"] * (math.log(10) / 20))
         arrivals_s = delays_s[:, None] + offsets_m / speed
         cos, sin = cos_sin(
             self.phases_rad[:, None, None] / (2 * np.pi) - arrivals_s[:, :, None] * frequencies_hz[None, None]
         )
-        return jax.lax.complex((gains[:, None, None] * cos).sum(0), (gains[:, None, None] * sin).sum(0))
+        return jax.lax.complex(short_sum(gains[:, None, None] * cos), short_sum(gains[:, None, None] * sin))

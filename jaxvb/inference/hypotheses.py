@@ -1,0 +1,180 @@
+"""What a target may look like: priors over sets of lines, and the Bayes factor (20) that each gives.
+
+Lines more than a bin or two apart are nearly orthogonal, so a set's factor is the product of its lines'.
+A search holds a grid of frequencies, and weighs the lines' factors on that grid.
+"""
+
+import abc
+import math
+from functools import cache
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.nn import logsumexp
+from jaxtyping import Array, Bool, Complex, Float, Inexact, Int
+
+from jaxvb.inference.spectrum import BandSpectrum, LineSpectrum
+from jaxvb.model.priors import Uniform
+from jaxvb.model.scene import Scene
+from jaxvb.model.signature import Signature
+from jaxvb.numerics.products import log_sum_exp, short_sum
+from jaxvb.numerics.zoom import FineGrid
+
+SINGLE, SEVERAL, FAMILY = 0.35, 0.1, 0.55  # prior probabilities of a blind search's hypotheses
+EXPECTED_LINES = 3  # of "several"
+_MAX_GROUPS = 32
+_GUARD_BINS = 2
+_LOBE_BINS = 1.5
+
+LineFactors = Float[Array, "cell point"]  # logarithms, for each cell of source position
+
+
+class Search(eqx.Module):
+    @property
+    @abc.abstractmethod
+    def frequencies_hz(self) -> Float[Array, " point"]: ...
+
+    @abc.abstractmethod
+    def spectrum(self, window: Inexact[Array, "receiver time"]) -> Complex[Array, "receiver point"]: ...
+
+    @abc.abstractmethod
+    def log_bayes_factor(self, factors: LineFactors) -> Float[Array, ""]: ...
+
+    @abc.abstractmethod
+    def same_line(self, point: Int[Array, ""]) -> Bool[Array, " point"]:
+        """The points that would describe the same line as this one."""
+
+    @abc.abstractmethod
+    def fundamental_hz(self, factors: LineFactors) -> Float[Array, ""]:
+        """The most probable fundamental, given that there is a harmonic family; NaN if there can be none."""
+
+
+def _log_mean(values: Array, axis: int) -> Array:
+    count = values.shape[axis]
+    return values.squeeze(axis) if count == 1 else logsumexp(values, axis) - math.log(count)
+
+
+class BlindSearch(Search):
+    """One line, several unrelated lines, or the first harmonics of one fundamental, anywhere in the band."""
+
+    band: BandSpectrum
+    max_harmonics: int = eqx.field(static=True)
+
+    @property
+    def frequencies_hz(self) -> Float[Array, " point"]:
+        return jnp.asarray(self.band.grid.frequencies_hz, dtype=float)
+
+    def spectrum(self, window: Inexact[Array, "receiver time"]) -> Complex[Array, "receiver point"]:
+        return self.band(window)
+
+    def log_bayes_factor(self, factors: LineFactors) -> Float[Array, ""]:
+        single, several = self._unrelated(_log_mean(factors, 0))
+        weighted = [(SINGLE, single), (SEVERAL, several)]
+        if families := self._families(factors):
+            weighted.append((FAMILY, logsumexp(jnp.concatenate([terms.ravel() for terms in families]))))
+        total = sum(weight for weight, _ in weighted)
+        return log_sum_exp([factor + math.log(weight / total) for weight, factor in weighted])
+
+    def _unrelated(self, factors: Float[Array, " point"]) -> tuple[Array, Array]:
+        """The factors of one line, and of the Bernoulli prior (11) on groups of bins, given a line in some."""
+        grid = self.band.grid
+        guard = math.ceil(_GUARD_BINS * grid.points_per_bin)
+        groups = min(_MAX_GROUPS, grid.size // (4 * guard))
+        single = _log_mean(factors, 0)
+        if groups < 2:
+            return single, single
+        # A guard between groups keeps one peak from counting as two lines.
+        in_groups = _log_mean(factors[: grid.size // groups * groups].reshape(groups, -1)[:, guard:], 1)
+        active = min(EXPECTED_LINES / groups, 0.5)
+        any_set = jax.nn.softplus(in_groups + math.log(active / (1 - active))).sum()
+        return single, any_set + jnp.log(-jnp.expm1(-any_set)) - math.log((1 - active) ** -groups - 1)
+
+    def _families(self, factors: LineFactors) -> list[Float[Array, "order cell fundamental"]]:
+        """Each family's log factor plus its log prior, in the blocks of `_family_blocks`."""
+        blocks = []
+        for _, points, log_priors in _family_blocks(self.band.grid, self.max_harmonics):
+            product, orders = factors[:, points[0]], []
+            for harmonic, log_prior in zip(points[1:], log_priors, strict=True):
+                product = product + factors[:, harmonic]
+                orders.append(product + (log_prior - math.log(len(factors))))
+            blocks.append(jnp.stack(orders))
+        return blocks
+
+    def same_line(self, point: Int[Array, ""]) -> Bool[Array, " point"]:
+        return jnp.abs(jnp.arange(self.band.grid.size) - point) <= _LOBE_BINS * self.band.grid.points_per_bin
+
+    def fundamental_hz(self, factors: LineFactors) -> Float[Array, ""]:
+        blocks = _family_blocks(self.band.grid, self.max_harmonics)
+        if not blocks:
+            return jnp.array(jnp.nan)
+        best = jnp.concatenate([terms.max((0, 1)) for terms in self._families(factors)]).argmax()
+        return jnp.asarray(np.concatenate([block[0] for block in blocks]), dtype=float)[best]
+
+
+@cache
+def _family_blocks(grid: FineGrid, max_harmonics: int) -> list[tuple[np.ndarray, np.ndarray, list[float]]]:
+    """Fundamentals in Hz, their harmonics' grid points, and the log prior of each order from 2.
+
+    Block K holds the fundamentals with K harmonics in the band, spaced so that the last moves one point at
+    a time. Order k has a prior proportional to 1/k², and then every fundamental that fits is equally likely.
+    """
+    first, last = max(grid.first_step, 1), grid.first_step + grid.size - 1
+    lowest = max(first, math.ceil(_GUARD_BINS * grid.points_per_bin))  # closer harmonics are not orthogonal
+    orders = np.arange(2, min(max_harmonics, last // lowest) + 1)
+    steps = []
+    for order in orders:
+        start = lowest * order if order == orders[-1] else last * order // (order + 1) + 1
+        steps.append(np.arange(start, last + 1) / order)
+    widths = np.array([len(fundamentals) for fundamentals in steps]) / orders
+    priors = orders**-2.0 / np.sum(orders**-2.0) / np.cumsum(widths[::-1])[::-1]
+    return [
+        (
+            fundamentals * grid.step_hz,
+            np.rint(np.outer(np.arange(1, order + 1), fundamentals)).astype(np.int32) - grid.first_step,
+            np.log(priors[: order - 1] / order).tolist(),
+        )
+        for order, fundamentals in zip(orders, steps, strict=True)
+        if len(fundamentals)
+    ]
+
+
+class CuedSearch(Search):
+    """All the lines of a signature, from one position."""
+
+    lines: LineSpectrum
+    log_weights: Float[Array, " offset"]
+    signature: Signature = eqx.field(static=True)
+
+    def __init__(self, scene: Scene, signature: Signature, offsets: int, from_target: bool) -> None:
+        """`from_target` takes the Doppler prior from the scene, and otherwise it is uniform over the tolerance."""
+        prior = scene.target.doppler if from_target else Uniform(-1.0, 1.0)
+        nodes, weights = prior.quadrature(offsets)
+        scales_hz = np.array(signature.lines_hz) if from_target else signature.reaches_hz
+        offsets_hz = jnp.outer(scales_hz, jax.vmap(prior.from_standard)(jnp.asarray(nodes, dtype=float)))
+        self.lines = LineSpectrum(scene, signature.lines_hz, offsets_hz, float(signature.reaches_hz.max()))
+        self.log_weights, self.signature = jnp.log(weights), signature
+
+    @property
+    def frequencies_hz(self) -> Float[Array, " point"]:
+        return self.lines.frequencies_hz.ravel()
+
+    def spectrum(self, window: Inexact[Array, "receiver time"]) -> Complex[Array, "receiver point"]:
+        return self.lines(window).reshape(len(window), -1)
+
+    def _by_line(self, factors: LineFactors) -> Float[Array, "line cell offset"]:
+        return factors.reshape(len(factors), len(self.signature.lines_hz), -1).swapaxes(0, 1)
+
+    def log_bayes_factor(self, factors: LineFactors) -> Float[Array, ""]:
+        if self.signature.locked:
+            return _log_mean(logsumexp(short_sum(self._by_line(factors)) + self.log_weights[None], -1), 0)
+        return _log_mean(logsumexp(self._by_line(factors) + self.log_weights[None, None], -1).sum(0), 0)
+
+    def same_line(self, point: Int[Array, ""]) -> Bool[Array, " point"]:
+        offsets = len(self.log_weights)
+        return jnp.arange(self.lines.frequencies_hz.size) // offsets == point // offsets
+
+    def fundamental_hz(self, factors: LineFactors) -> Float[Array, ""]:
+        best = (self._by_line(factors).sum(0).max(0) + self.log_weights).argmax()
+        return self.lines.frequencies_hz[np.argmin(self.signature.lines_hz), best]

@@ -1,4 +1,5 @@
 from .detectors.base import Detector as Detector
+from .detectors.cnn_training import train_cnn as train_cnn
 from .detectors.function import function_detector as function_detector
 from .detectors.registry import make_detector as make_detector
 from .errors import InputError as InputError

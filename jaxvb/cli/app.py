@@ -6,6 +6,7 @@ import sys
 import platformdirs
 import typer
 
+from jaxvb.cli.study import study, train
 from jaxvb.errors import JaxvbError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -17,6 +18,10 @@ def _keep_compiled_code() -> None:
     # Set through the environment, which worker processes inherit and which needs no import of JAX.
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("jaxvb"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+app.command()(study)
+app.command()(train)
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """Detectors with a threshold for a chosen false-alarm probability, and their files."""
 
-import inspect
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,14 +49,14 @@ class CalibratedDetector:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write a small JSON file for `load_calibrated`."""
-        path, detector = Path(path), self.detector
+        path, detector, name = Path(path), self.detector, detector_name(self.detector)
         if path.exists() and not overwrite:
             raise InputError(f"{path} exists; choose another name, or give overwrite=True.")
         record = _Record(
             format=FORMAT,
             format_version=FORMAT_VERSION,
-            detector=detector.name,
-            options=detector_options(detector),
+            detector=name,
+            options=detector.options if name in DETECTORS else {},
             scene_fingerprint=detector.scene.fingerprint,
             threshold=self.threshold,
             false_alarm_probability=self.false_alarm_probability,
@@ -102,7 +101,7 @@ def calibrate(
         check_limit("as a seed", seed, MAX_SEED, "choose a smaller one")
         check_limit("trials", trials, MAX_TRIALS, "ask for fewer")
         check_resolvable(false_alarm_probability, trials)
-        scorer = Scorer([detector.scene], [[detector]], [detector.name], [], seed, trials)
+        scorer = Scorer([detector.scene], [[detector]], [detector_name(detector)], [], seed, trials)
         scores = np.concatenate([part.ravel() for _, part in scorer.run(scorer.tasks(Stream.CALIBRATION, trials))])
     else:
         scores = np.ravel(detector.score(windows))
@@ -134,18 +133,15 @@ def load_calibrated(path: str | Path, scene: Scene | Detector) -> CalibratedDete
     detector = make_detector(record.detector, scene, **record.options) if isinstance(scene, Scene) else scene
     if not scores_agree(_check_scores(detector), np.array(record.check_scores)):
         raise InputError(
-            f"{detector.name} no longer scores as it did when {path} was saved: its options, weights or code "
+            f"{record.detector} no longer scores as it did when {path} was saved: its options, weights or code "
             "have changed. Calibrate it again."
         )
     return CalibratedDetector(detector, record.threshold, record.false_alarm_probability, record.trials)
 
 
-def detector_options(detector: Detector) -> dict[str, Any]:
-    """The options that rebuild a built-in detector, which keeps each in a field of the same name."""
-    if getattr(detector, "name", None) not in DETECTORS:
-        return {}
-    names = inspect.signature(type(detector).__init__).parameters.keys() - {"self", "scene"}
-    return {name: np.asarray(getattr(detector, name)).tolist() for name in sorted(names) if hasattr(detector, name)}
+def detector_name(detector: Detector) -> str:
+    """A user's own class need not set `name`."""
+    return getattr(detector, "name", type(detector).__name__)
 
 
 def scores_agree(scores: np.ndarray, stored: np.ndarray) -> bool:

@@ -21,8 +21,7 @@ from jaxvb.errors import NumericalError
 from jaxvb.io.workers import run_tasks
 from jaxvb.model.scene import Scene
 from jaxvb.model.simulation import draw_noise, draw_trial
-from jaxvb.numerics.batching import _cores as cores
-from jaxvb.numerics.batching import chunk_size, map_chunks
+from jaxvb.numerics.batching import chunk_size, cores, map_chunks
 
 _LEVELS = 32  # SNRs to a call; unused places cost nothing, so every sweep shares one compiled program
 _CPU_BLOCK_VALUES = 2**19
@@ -75,9 +74,14 @@ class Scorer:
     def _window_values(self) -> int:
         return math.prod(self.truths[0].window_shape)
 
+    def shape(self, task: Task) -> tuple[int, int, int, int]:
+        """Of a task's scores: [detector, condition, SNR, trial]. Without a target the SNR axis has one place."""
+        levels = len(self.snr_db) if task.stream is Stream.PRESENT else 1
+        return len(self.detectors), len(self.truths), levels, task.stop - task.start
+
     def tasks(self, stream: Stream, trials: int) -> list[Task]:
         """The units of work and of resuming. They depend on the study alone, never on the machine."""
-        windows = len(self.truths) * (len(self.snr_db) if stream is Stream.PRESENT else 1)
+        windows = math.prod(self.shape(Task(stream, 0, 1))[1:])
         wanted = max(_TASK_WINDOWS / windows, trials / _ENOUGH_TASKS, 128)
         size = _power_of_two(min(wanted, _MAX_TASK_VALUES / windows / self._window_values))
         return [Task(stream, start, min(start + size, trials)) for start in range(0, trials, size)]
@@ -93,7 +97,6 @@ class Scorer:
             yield tasks[index], scores
 
     def __call__(self, task: Task) -> np.ndarray:
-        """Scores [detector, condition, SNR, trial]. Without a target the SNR axis has one place."""
         count = task.stop - task.start
         with jax.enable_x64(self.x64):  # the setting belongs to a thread
             block = self._block(count)

@@ -17,8 +17,10 @@ DETECTORS = {
     "periodogram": ("periodogram", "Periodogram"),
     "f-glrt": ("f_glrt", "FixedGlrt"),
     "mc-bayes": ("mc_bayes", "McBayes"),
+    "beam-scan": ("beam_scan", "BeamScan"),
     "a-sbl": ("a_sbl", "AdaptiveSbl"),
     "rw-l1": ("rw_l1", "ReweightedL1"),
+    "cnn-stft": ("cnn_stft", "CnnStft"),
 }
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Inexact
 
@@ -14,6 +15,7 @@ from jaxvb.inference.field_model import FieldLayout
 from jaxvb.inference.hypotheses import BlindSearch, CuedSearch, Search
 from jaxvb.inference.line_estimates import Lines, estimate_lines
 from jaxvb.inference.line_model import LineModel
+from jaxvb.inference.source_posterior import SourcePosterior, source_posterior
 from jaxvb.inference.spectrum import MAX_GRID_VALUES, BandSpectrum, band_grid
 from jaxvb.model.scene import Scene
 from jaxvb.model.signature import Signature
@@ -119,6 +121,20 @@ class Evidence(Detector):
         lines = self.map_windows(Evidence._lines_in_window, windows, 4 * self.max_lines * self.working_bytes)
         self.check_finite(lines.log_bayes_factor, windows)
         return lines
+
+    def locate(self, window: Inexact[ArrayLike, "receiver time"], **options: int) -> SourcePosterior:
+        """The posterior of the source's position and the ocean, given that this one window holds a target.
+
+        A blind detector takes all probable lines to come from one source. `options` go to `source_posterior`.
+        """
+        lines = jax.device_get(self.lines(window))
+        if lines.probability.ndim != 1:
+            raise InputError(f"window has shape {np.shape(window)}; locate takes one window at a time.")
+        used = (lines.probability > 0.5) | (np.arange(len(lines.probability)) == 0) | self.cued
+        frequencies_hz = lines.frequency_hz[used]
+        if self.cued and self.signature is None:  # in (5), Doppler does not move the target's channel
+            frequencies_hz = np.sort(self.scene.target.tones_hz)[np.argsort(np.argsort(frequencies_hz))]
+        return source_posterior(self.scene, lines.snapshot[used], frequencies_hz, **options)
 
     def _lines_in_window(self, prepared: LineModel, window: Inexact[Array, "receiver time"]) -> Lines:
         if self.sought is not None:

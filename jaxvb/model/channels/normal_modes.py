@@ -224,7 +224,7 @@ def _eigenpairs_jvp(
         def step(state: Array, cell: tuple[Array, Array]) -> tuple[Array, Array]:
             carried, pushed = cell
             state = state - pushed if upwards else state
-            state = jnp.sum(carried * state[None], axis=1)
+            state = carried[:, 0] * state[:1] + carried[:, 1] * state[1:]
             return (state if upwards else state + pushed,) * 2
 
         own = side[:-1] >= 0 if upwards else side[1:] <= 0

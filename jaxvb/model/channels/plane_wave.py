@@ -10,6 +10,7 @@ from jaxvb.model.channels.checks import require_scalar, require_speed
 from jaxvb.model.priors import Prior, Uniform, as_prior
 from jaxvb.numerics.checks import require
 from jaxvb.numerics.phasor import cos_sin, phasor
+from jaxvb.numerics.products import short_sum
 
 
 def any_bearing() -> Prior:
@@ -41,6 +42,14 @@ class PlaneWave(Channel):
     ) -> Complex[Array, "receiver frequency"]:
         north, east = cos_sin(parameters["bearing_deg"] / 360)
         level, up = cos_sin(parameters["elevation_deg"] / 360)
-        x, y, z = (positions_m - jnp.mean(positions_m, axis=0, keepdims=True)).T
-        lead_s = (level * (east * x + north * y) - up * z) / parameters["sound_speed_m_s"]
-        return phasor(lead_s[:, None] * frequencies_hz[None, :])
+        towards = jnp.stack([level * east, level * north, -up])
+        return plane_wave(towards / parameters["sound_speed_m_s"], frequencies_hz, positions_m)
+
+
+def plane_wave(
+    slowness_s_m: Float[Array, "3"], frequencies_hz: Float[Array, " frequency"], positions_m: Float[Array, "receiver 3"]
+) -> Complex[Array, "receiver frequency"]:
+    """The wave whose slowness vector points from the array to the source."""
+    # Not a jnp.sum: under vmap, jaxlib 0.10's CPU backend miscompiles one that is then broadcast.
+    lead_s = short_sum((positions_m - jnp.mean(positions_m, axis=0, keepdims=True)).T * slowness_s_m[:, None])
+    return phasor(lead_s[:, None] * frequencies_hz[None, :])

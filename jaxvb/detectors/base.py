@@ -17,7 +17,7 @@ from jaxtyping import Array, ArrayLike, Float, Inexact
 
 from jaxvb.errors import InputError, NumericalError
 from jaxvb.model.scene import Scene
-from jaxvb.numerics.batching import chunk_size, map_chunks, map_on_cores, pad_items
+from jaxvb.numerics.batching import COMPILER_OPTIONS, chunk_size, map_chunks, map_on_cores, pad_items
 from jaxvb.numerics.checks import is_traced
 
 Method = Callable[[Any, Any, Array], Any]
@@ -33,6 +33,9 @@ class Detector(eqx.Module):
     name: ClassVar[str]
     scene: Scene = eqx.field(converter=Scene.without_original)
     cued: bool = eqx.field(static=True)  # whether it knows the target's signature, or searches the band blind
+
+    def __hash__(self) -> int:
+        return id(self)  # arrays have no hash, and `jax.jit(detector.score)` needs one
 
     def prepare(self) -> Any:
         """Arrays that depend on the scene but not on the window. A pure function; its result is cached."""
@@ -74,65 +77,67 @@ class Detector(eqx.Module):
 
         Inside `jit`, `vmap` or `grad` no error can be raised for a bad sample, so its window scores NaN.
         """
-        scores = self.map_windows(type(self).score_window, windows)
-        self.check_finite(scores, windows)
-        return scores
+        return map_windows(self, type(self).score_window, windows)
 
-    def check_finite(self, results: Float[Array, "..."], windows: Inexact[ArrayLike, "... time"]) -> None:
-        """Raise for the first window whose result is not finite, naming its bad sample if it has one."""
-        if is_traced(results) or np.isfinite(results).all():
-            return
-        index = tuple(np.argwhere(~np.isfinite(results))[0].tolist())
-        window = np.asarray(windows)[index]
-        bad = np.argwhere(~np.isfinite(window))
-        if len(bad):
-            raise InputError(
-                f"windows{[*index, *bad[0].tolist()]} is {window[tuple(bad[0])]}; every sample must be finite. "
-                "Drop that window, or repair its samples."
-            )
-        raise NumericalError(
-            f"{self.name} gave no finite score for window {list(index)}, whose largest sample is "
-            f"{np.abs(window).max():.3g} where the scene's noise has a standard deviation of "
-            f"{float(self.scene.noise.std):.3g}. Check that the scene's noise is in the data's unit and that the "
-            "window is not silent, or compute in float64 with jax.enable_x64."
+
+def map_windows(detector: Detector, method: Method, windows: Inexact[ArrayLike, "... time"], weight: int = 1) -> Any:
+    """`method(detector, prepared, window)` for each window: compiled, checked, and in chunks of bounded memory.
+
+    The first leaf of its result must be finite. It may need `weight` times the detector's working memory.
+    """
+    flat, leading = flatten_windows(detector.scene, windows)
+    if (call := detector._cache.get("call")) is None:
+        call = (*_split((detector, detector.prepared)), detector.working_bytes)
+        if not is_traced(call[0]):
+            detector._cache["call"] = call
+    arrays, structure, working_bytes = call
+    arguments = (method, structure, chunk_size(weight * working_bytes), arrays)
+    if not len(flat):
+        shapes = jax.eval_shape(partial(_run_nested, *arguments), jnp.zeros((1, *flat.shape[1:]), flat.dtype))
+        return jax.tree.map(lambda leaf: jnp.zeros(leading + leaf.shape[1:], leaf.dtype), shapes)
+    if "call" not in detector._cache or is_traced((flat, _probe())):
+        return jax.tree.map(lambda leaf: leaf.reshape(leading + leaf.shape[1:]), _run_nested(*arguments, flat))
+    results = _run_in_chunks(partial(_run, *arguments), flat, arguments[2], leading)
+    check_finite(detector, jax.tree.leaves(results)[0], leading, windows)
+    return jax.device_put(results)
+
+
+def flatten_windows(scene: Scene, windows: Any) -> tuple[Any, tuple[int, ...]]:
+    if not is_traced(windows) and (not isinstance(windows, jax.Array) or jax.default_backend() == "cpu"):
+        windows = np.asarray(windows)  # on the CPU a view, which slices for free
+    shape = scene.window_shape
+    if windows.shape[-len(shape) :] != shape:
+        axes = "time" if scene.receivers == 1 else "receiver, time"
+        raise InputError(
+            f"windows has shape {windows.shape}, but this scene needs [..., {axes}] = "
+            f"[..., {', '.join(map(str, shape))}]. Reshape the data, or change the scene's samples or receivers."
         )
+    if not jnp.issubdtype(windows.dtype, jnp.number):
+        raise InputError(f"windows has the type {windows.dtype}; give an array of numbers.")
+    if scene.sampling.real and np.iscomplexobj(windows):
+        raise InputError("windows is complex, but the scene's samples are real; build it with real=False.")
+    leading = windows.shape[: -len(shape)]
+    return windows.reshape(math.prod(leading), scene.receivers, scene.sampling.samples), leading
 
-    def map_windows(self, method: Method, windows: Inexact[ArrayLike, "... time"], working_bytes: int = 0) -> Any:
-        """`method(self, prepared, window)` for each window: compiled, checked, and in chunks of bounded memory."""
-        flat, leading = self._flatten(windows)
-        chunk = chunk_size(working_bytes or self.working_bytes)
-        if "arguments" in self._cache:
-            arrays, structure = self._cache["arguments"]
-        else:
-            arrays, structure = _split((self, self.prepared))
-            if not is_traced(arrays):
-                self._cache["arguments"] = arrays, structure
-        run = partial(_run, method, structure, chunk, arrays)
-        if not len(flat):
-            results = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(run, flat))
-        elif is_traced((arrays, flat)) or is_traced(_probe()):
-            results = run(flat)
-        else:
-            return _run_in_chunks(run, flat, chunk, leading)
-        return jax.tree.map(lambda leaf: leaf.reshape(leading + leaf.shape[1:]), results)
 
-    def _flatten(self, windows: Any) -> tuple[Any, tuple[int, ...]]:
-        scene = self.scene
-        if not isinstance(windows, jax.Array) or not is_traced(windows) and jax.default_backend() == "cpu":
-            windows = np.asarray(windows)  # on the CPU a view, which slices for free
-        shape = scene.window_shape
-        if windows.shape[-len(shape) :] != shape:
-            axes = "time" if scene.receivers == 1 else "receiver, time"
-            raise InputError(
-                f"windows has shape {windows.shape}, but this scene needs [..., {axes}] = "
-                f"[..., {', '.join(map(str, shape))}]. Reshape the data, or change the scene's samples or receivers."
-            )
-        if not jnp.issubdtype(windows.dtype, jnp.number):
-            raise InputError(f"windows has the type {windows.dtype}; give an array of numbers.")
-        if scene.sampling.real and np.iscomplexobj(windows):
-            raise InputError("windows is complex, but the scene's samples are real; build it with real=False.")
-        leading = windows.shape[: -len(shape)]
-        return windows.reshape(math.prod(leading), scene.receivers, scene.sampling.samples), leading
+def check_finite(detector: Detector, results: np.ndarray, leading: tuple[int, ...], windows: Any) -> None:
+    """Raise for the first window whose result is not finite, naming its bad sample if it has one."""
+    if np.isfinite(results).all():
+        return
+    index = tuple(np.argwhere(~np.isfinite(results))[0].tolist())[: len(leading)]
+    window = np.asarray(windows)[index]
+    bad = np.argwhere(~np.isfinite(window))
+    if len(bad):
+        raise InputError(
+            f"windows{[*index, *bad[0].tolist()]} is {window[tuple(bad[0])]}; every sample must be finite. "
+            "Drop that window, or repair its samples."
+        )
+    raise NumericalError(
+        f"{detector.name} gave no finite score for window {list(index)}, whose largest sample is "
+        f"{np.abs(window).max():.3g} where the scene's noise has a standard deviation of "
+        f"{float(detector.scene.noise.std):.3g}. Check that the scene's noise is in the data's unit and that the "
+        "window is not silent, or compute in float64 with jax.enable_x64."
+    )
 
 
 @dataclass(frozen=True)
@@ -160,12 +165,15 @@ def _probe() -> Array:
     return jnp.zeros(())
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _run(method: Method, structure: _Structure, chunk: int, arrays: list[Any], windows: Array) -> Any:
+def _apply(method: Method, structure: _Structure, chunk: int, arrays: list[Any], windows: Array) -> Any:
     leaves = [other if array is None else array for array, other in zip(arrays, structure.others, strict=True)]
     detector, prepared = jax.tree.unflatten(structure.tree, leaves)
     windows = windows.astype(float if detector.scene.sampling.real else complex)
     return map_chunks(partial(method, detector, prepared), windows, chunk)
+
+
+_run_nested = jax.jit(_apply, static_argnums=(0, 1, 2))
+_run = jax.jit(_apply, static_argnums=(0, 1, 2), compiler_options=COMPILER_OPTIONS)
 
 
 def _run_in_chunks(run: Callable[[Any], Any], windows: Any, chunk: int, leading: tuple[int, ...]) -> Any:
@@ -174,7 +182,7 @@ def _run_in_chunks(run: Callable[[Any], Any], windows: Any, chunk: int, leading:
     chunk = min(chunk, 64 ** math.ceil(math.log(count, 64)))
     parts = map_on_cores(lambda start: run(pad_items(windows[start : start + chunk], chunk)), range(0, count, chunk))
 
-    def join(*leaves: Array) -> Array:
-        return jax.device_put(np.concatenate(leaves)[:count].reshape(leading + leaves[0].shape[1:]))
+    def join(*leaves: Array) -> np.ndarray:
+        return np.concatenate(leaves)[:count].reshape(leading + leaves[0].shape[1:])
 
     return jax.tree.map(join, *parts)

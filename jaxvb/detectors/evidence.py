@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Inexact
 
-from jaxvb.detectors.base import Detector
+from jaxvb.detectors.base import Detector, map_windows
 from jaxvb.errors import InputError, check_limit
 from jaxvb.inference.field_model import FieldLayout
 from jaxvb.inference.hypotheses import BlindSearch, CuedSearch, Search
@@ -60,7 +60,7 @@ class Evidence(Detector):
         strengths_db: Sequence[float] = (5.0, 11.0, 20.0),
         max_harmonics: int = 8,
         max_lines: int = 8,
-        oversampling: float = 4,
+        oversampling: float = 3.5,
         draws: int = 512,
     ) -> None:
         require_choice("noise_level", noise_level, ("known", "unknown"))
@@ -118,9 +118,7 @@ class Evidence(Detector):
 
     def lines(self, windows: Inexact[ArrayLike, "... time"]) -> Lines:
         """The most probable lines of each window; for a cued search, those of the signature."""
-        lines = self.map_windows(Evidence._lines_in_window, windows, 4 * self.max_lines * self.working_bytes)
-        self.check_finite(lines.log_bayes_factor, windows)
-        return lines
+        return map_windows(self, Evidence._lines_in_window, windows, 4 * self.max_lines)
 
     def locate(self, window: Inexact[ArrayLike, "receiver time"], **options: int) -> SourcePosterior:
         """The posterior of the source's position and the ocean, given that this one window holds a target.

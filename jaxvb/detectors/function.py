@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Inexact
 
-from jaxvb.detectors.base import Detector
+from jaxvb.detectors.base import Detector, check_finite, flatten_windows
 from jaxvb.errors import InputError
 from jaxvb.model.scene import Scene
 
@@ -36,10 +36,10 @@ class HostFunctionDetector(FunctionDetector):
         return np.array([self.call(window) for window in windows], dtype=windows.real.dtype)
 
     def score(self, windows: Inexact[ArrayLike, "... time"]) -> Float[Array, "..."]:
-        flat, leading = self._flatten(np.asarray(windows))
+        flat, leading = flatten_windows(self.scene, np.asarray(windows))
         flat = flat.astype(np.result_type(flat, np.float32)).reshape(-1, *self.scene.window_shape)
         scores = jnp.asarray(self.score_each(flat).reshape(leading))
-        self.check_finite(scores, windows)
+        check_finite(self, scores, leading, windows)
         return scores
 
 

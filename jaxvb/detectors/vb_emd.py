@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact, Int
 
-from jaxvb.detectors.base import Detector
+from jaxvb.detectors.base import Detector, map_windows
 from jaxvb.errors import InputError, check_limit
 from jaxvb.inference import variational
 from jaxvb.inference.elbo import ElboTerms, Gamma, elbo_terms, precision_posterior
@@ -143,9 +143,7 @@ class VbEmd(Detector):
 
     def fit(self, windows: Inexact[ArrayLike, "... time"]) -> VbFit:
         """The posteriors and diagnostics behind `score`."""
-        fits = self.map_windows(VbEmd._fit_window, windows)
-        self.check_finite(fits.score, windows)
-        return fits
+        return map_windows(self, VbEmd._fit_window, windows)
 
     def _fit_window(self, model: FactoredModel, window: Inexact[Array, "receiver time"]) -> VbFit:
         run = variational.run(model, self.algorithm, model.table(window))
@@ -161,7 +159,7 @@ class VbEmd(Detector):
             iterations=run.iterations,
             converged=run.converged,
             frequencies_hz=self.layout.dictionary.frequencies_hz * (1 + doppler),
-            coefficient_mean=x.mean * model.coefficient_unit,
+            coefficient_mean=(x.mean * model.coefficient_unit).joined(),
             coefficient_std=jnp.sqrt(x.variance) * model.coefficient_unit,
             atom_snr=power(x.mean) * run.outcome.gram_diagonal,
             precision=precision_posterior(posterior, prior),

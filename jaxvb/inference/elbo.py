@@ -9,6 +9,7 @@ from scipy.special import digamma
 
 from jaxvb.inference.gram import Coefficients
 from jaxvb.inference.sigma_points import Normal
+from jaxvb.numerics.phasor import power
 
 
 class Gamma(NamedTuple):
@@ -53,14 +54,14 @@ class Posterior(NamedTuple):
 
 def precision_posterior(posterior: Posterior, prior: Gamma) -> Gamma:
     """q(α) of (42)-(44)."""
-    atoms_each = len(posterior.coefficients.mean) // len(posterior.precision_rate)
+    atoms_each = len(posterior.coefficients.variance) // len(posterior.precision_rate)
     return Gamma(prior.shape + atoms_each, posterior.precision_rate)
 
 
 def elbo_terms(posterior: Posterior, prior: Gamma, likelihood: Float[Array, ""]) -> ElboTerms:
     """All nine terms, given the first, (73)."""
     x, alpha = posterior.coefficients, precision_posterior(posterior, prior)
-    second_moment = jnp.abs(x.mean) ** 2 + x.variance
+    second_moment = power(x.mean) + x.variance
     return ElboTerms(
         likelihood=likelihood,
         coefficient_prior=jnp.sum(alpha.mean_log - math.log(math.pi) - alpha.mean * second_moment),
@@ -86,7 +87,7 @@ def complexity_cost(posterior: Posterior, prior: Gamma) -> tuple[Float[Array, ""
     float32 it would hide changes as small as the stopping tolerance.
     """
     x, alpha = posterior.coefficients, precision_posterior(posterior, prior)
-    precisions, atoms = len(posterior.precision_rate), len(x.mean)
+    precisions, atoms = len(posterior.precision_rate), len(x.variance)
     varying = jnp.sum(alpha.shape * precisions / atoms * jnp.log(alpha.rate) - x.log_variances - 1)
     for block in (posterior.doppler, posterior.environment):
         varying -= block.expected_log_prior() + block.entropy()

@@ -8,18 +8,18 @@ import abc
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Complex, Float, Inexact
+from jaxtyping import Array, Float, Inexact
 
 from jaxvb.errors import check_limit
 from jaxvb.model.scene import Scene
 from jaxvb.numerics.checks import require_choice
 from jaxvb.numerics.phasor import power
 from jaxvb.numerics.planning import evaluate_now
-from jaxvb.numerics.products import matmul, real_matmul
+from jaxvb.numerics.products import matmul, real_matmul, short_sum
+from jaxvb.numerics.split import Split
 
 MAX_FULL_ATOMS = 8192
 _MAX_LEAKAGE = 0.05
@@ -31,7 +31,7 @@ Square = Inexact[Array, "*square"]
 class Coefficients(NamedTuple):
     """q(x) of (37), (40) and (41)."""
 
-    mean: Complex[Array, " atom"]
+    mean: Split
     variance: Float[Array, " atom"]
     determined: Float[Array, " atom"]  # diag(G·Σ): the share of each coefficient that the data decide
     log_variances: Float[Array, " atom"]  # they sum to ln|Σ|
@@ -41,7 +41,7 @@ class Coefficients(NamedTuple):
 @dataclass(frozen=True)
 class Gram(abc.ABC):
     @abc.abstractmethod
-    def outer(self, response: Complex[Array, "receiver node"]) -> Square:
+    def outer(self, response: Split) -> Square:
         """Σ conj(h)·hᵀ over the receivers."""
 
     @abc.abstractmethod
@@ -52,9 +52,7 @@ class Gram(abc.ABC):
     def diagonal(self, square: Square) -> Float[Array, " atom"]: ...
 
     @abc.abstractmethod
-    def posterior(
-        self, gram: Square, correlation: Complex[Array, " atom"], precision: Float[Array, " atom"]
-    ) -> Coefficients:
+    def posterior(self, gram: Square, correlation: Split, precision: Float[Array, " atom"]) -> Coefficients:
         """q(x) from G, g and E[α]."""
 
     @staticmethod
@@ -63,8 +61,8 @@ class Gram(abc.ABC):
 
 
 class DiagonalGram(Gram):
-    def outer(self, response: Complex[Array, "receiver node"]) -> Square:
-        return power(response).sum(0)
+    def outer(self, response: Split) -> Square:
+        return short_sum(power(response))
 
     def transform(self, square: Square, matrix: Float[Array, "inner outer"]) -> Square:
         return matmul(square, matrix)
@@ -72,18 +70,16 @@ class DiagonalGram(Gram):
     def diagonal(self, square: Square) -> Float[Array, " atom"]:
         return jnp.maximum(square, 0.0)  # interpolation can dip below zero in a null of the channel
 
-    def posterior(
-        self, gram: Square, correlation: Complex[Array, " atom"], precision: Float[Array, " atom"]
-    ) -> Coefficients:
+    def posterior(self, gram: Square, correlation: Split, precision: Float[Array, " atom"]) -> Coefficients:
         gram = self.diagonal(gram)
         variance = 1 / (gram + precision)
-        mean = jax.lax.complex(variance * correlation.real, variance * correlation.imag)
+        mean = correlation * variance
         return Coefficients(mean, variance, gram * variance, jnp.log(variance), power(mean) + variance)
 
 
 class FullGram(Gram):
-    def outer(self, response: Complex[Array, "receiver node"]) -> Square:
-        return matmul(response.conj().T, response)
+    def outer(self, response: Split) -> Square:
+        return matmul(response.conj().joined().T, response.joined())
 
     def transform(self, square: Square, matrix: Float[Array, "inner outer"]) -> Square:
         return real_matmul(real_matmul(square.T, matrix).T, matrix)
@@ -91,18 +87,18 @@ class FullGram(Gram):
     def diagonal(self, square: Square) -> Float[Array, " atom"]:
         return jnp.diag(square).real
 
-    def posterior(
-        self, gram: Square, correlation: Complex[Array, " atom"], precision: Float[Array, " atom"]
-    ) -> Coefficients:
+    def posterior(self, gram: Square, correlation: Split, precision: Float[Array, " atom"]) -> Coefficients:
         # Close atoms make G singular, so a precision below its rounding errors would break the factorisation.
         precision = jnp.maximum(precision, 1000 * jnp.finfo(precision.dtype).eps * self.diagonal(gram))
         factor = jnp.linalg.cholesky(gram + jnp.diag(precision))
         inverse = solve_triangular(factor, jnp.eye(len(factor), dtype=factor.dtype), lower=True)
         covariance = matmul(inverse.conj().T, inverse)
-        mean = matmul(inverse.conj().T, matmul(inverse, correlation))
+        mean = matmul(inverse.conj().T, matmul(inverse, correlation.joined()))
         determined = jnp.maximum((gram * covariance.T).real.sum(1), 0.0)
         moment = covariance.conj() + jnp.outer(mean.conj(), mean)
-        return Coefficients(mean, self.diagonal(covariance), determined, -2 * jnp.log(self.diagonal(factor)), moment)
+        return Coefficients(
+            Split.of(mean), self.diagonal(covariance), determined, -2 * jnp.log(self.diagonal(factor)), moment
+        )
 
 
 def choose_gram(scene: Scene, frequencies_hz: np.ndarray, kind: str = "auto") -> Gram:

@@ -5,8 +5,9 @@ A search holds a grid of frequencies, and weighs the lines' factors on that grid
 """
 
 import abc
+import itertools
 import math
-from functools import cache
+from functools import cache, reduce
 
 import equinox as eqx
 import jax
@@ -19,6 +20,7 @@ from jaxvb.inference.spectrum import BandSpectrum, LineSpectrum
 from jaxvb.model.priors import Uniform
 from jaxvb.model.scene import Scene
 from jaxvb.model.signature import Signature
+from jaxvb.numerics.batching import batch_last
 from jaxvb.numerics.products import log_sum_exp, short_sum
 from jaxvb.numerics.zoom import FineGrid
 
@@ -70,37 +72,48 @@ class BlindSearch(Search):
         return self.band(window)
 
     def log_bayes_factor(self, factors: LineFactors) -> Float[Array, ""]:
-        single, several = self._unrelated(_log_mean(factors, 0))
+        return batch_last(self._weigh)(factors.T)
+
+    def _weigh(self, factors: Float[Array, "point cell ..."]) -> Float[Array, "..."]:
+        single, several = self._unrelated(_log_mean(factors, 1))
         weighted = [(SINGLE, single), (SEVERAL, several)]
-        if families := self._families(factors):
-            weighted.append((FAMILY, logsumexp(jnp.concatenate([terms.ravel() for terms in families]))))
+        if _family_blocks(self.band.grid, self.max_harmonics):
+            # A family comes from one position, while unrelated lines may each have their own.
+            weighted.append((FAMILY, _log_mean(self._family(factors), 0)))
         total = sum(weight for weight, _ in weighted)
         return log_sum_exp([factor + math.log(weight / total) for weight, factor in weighted])
 
-    def _unrelated(self, factors: Float[Array, " point"]) -> tuple[Array, Array]:
+    def _unrelated(self, factors: Float[Array, "point ..."]) -> tuple[Array, Array]:
         """The factors of one line, and of the Bernoulli prior (11) on groups of bins, given a line in some."""
         grid = self.band.grid
         guard = math.ceil(_GUARD_BINS * grid.points_per_bin)
         groups = min(_MAX_GROUPS, grid.size // (4 * guard))
-        single = _log_mean(factors, 0)
         if groups < 2:
-            return single, single
+            return _log_mean(factors, 0), _log_mean(factors, 0)
+        width = grid.size // groups
+        grouped = factors[: groups * width].reshape(groups, width, *factors.shape[1:])
         # A guard between groups keeps one peak from counting as two lines.
-        in_groups = _log_mean(factors[: grid.size // groups * groups].reshape(groups, -1)[:, guard:], 1)
+        guards, insides = logsumexp(grouped[:, :guard], 1), logsumexp(grouped[:, guard:], 1)
+        single = logsumexp(jnp.concatenate([guards, insides, factors[groups * width :]]), 0) - math.log(grid.size)
         active = min(EXPECTED_LINES / groups, 0.5)
-        any_set = jax.nn.softplus(in_groups + math.log(active / (1 - active))).sum()
+        any_set = jax.nn.softplus(insides + math.log(active / (1 - active) / (width - guard))).sum(0)
         return single, any_set + jnp.log(-jnp.expm1(-any_set)) - math.log((1 - active) ** -groups - 1)
 
-    def _families(self, factors: LineFactors) -> list[Float[Array, "order cell fundamental"]]:
-        """Each family's log factor plus its log prior, in the blocks of `_family_blocks`."""
+    def _families(self, factors: Float[Array, "point ..."]) -> list[list[Float[Array, "fundamental ..."]]]:
+        """Each family's log factor plus its log prior, by block of `_family_blocks` and then by order."""
         blocks = []
         for _, points, log_priors in _family_blocks(self.band.grid, self.max_harmonics):
-            product, orders = factors[:, points[0]], []
-            for harmonic, log_prior in zip(points[1:], log_priors, strict=True):
-                product = product + factors[:, harmonic]
-                orders.append(product + (log_prior - math.log(len(factors))))
-            blocks.append(jnp.stack(orders))
+            harmonics = [factors.at[row].get(mode="promise_in_bounds", wrap_negative_indices=False) for row in points]
+            products = list(itertools.accumulate(harmonics))[1:]
+            blocks.append([product + log_prior for product, log_prior in zip(products, log_priors, strict=True)])
         return blocks
+
+    def _family(self, factors: Float[Array, "point ..."]) -> Float[Array, "..."]:
+        sums = []
+        for orders in self._families(factors.reshape(len(factors), -1)):
+            largest = jax.lax.stop_gradient(reduce(jnp.maximum, orders).max(0, keepdims=True))
+            sums.append(largest[0] + jnp.log(reduce(jnp.add, [jnp.exp(terms - largest) for terms in orders]).sum(0)))
+        return log_sum_exp(sums).reshape(factors.shape[1:])
 
     def same_line(self, point: Int[Array, ""]) -> Bool[Array, " point"]:
         return jnp.abs(jnp.arange(self.band.grid.size) - point) <= _LOBE_BINS * self.band.grid.points_per_bin
@@ -109,7 +122,7 @@ class BlindSearch(Search):
         blocks = _family_blocks(self.band.grid, self.max_harmonics)
         if not blocks:
             return jnp.array(jnp.nan)
-        best = jnp.concatenate([terms.max((0, 1)) for terms in self._families(factors)]).argmax()
+        best = jnp.concatenate([jnp.stack(orders).max((0, 2)) for orders in self._families(factors.T)]).argmax()
         return jnp.asarray(np.concatenate([block[0] for block in blocks]), dtype=float)[best]
 
 

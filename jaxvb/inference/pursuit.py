@@ -51,7 +51,7 @@ def choose_support(
     def gram_column(index: Array) -> Inexact[Array, " frequency"]:
         atom = phasor(first_cycles + index * jnp.asarray(cycles_per_step, dtype=float))
         overlap = (fields.conj() * fields[:, index][:, None]).sum(0)
-        return grid.uncorrected(time.solve(atom)) * spectrum.scale * overlap * jax.lax.rsqrt(spectrum.gain[index])
+        return spectrum.of_standard(atom) * overlap * jax.lax.rsqrt(spectrum.gain[index])
 
     def add(state: tuple[Array, Array, Array], step: Array) -> tuple[tuple[Array, Array, Array], tuple[Array, ...]]:
         residual, novelty, basis = state
@@ -59,7 +59,8 @@ def choose_support(
         gains: Float[Array, " frequency"] = jnp.where(
             usable, power(residual) / jnp.maximum(novelty, _LEAST_NOVELTY), -1
         )
-        index = jnp.argmax(gains)
+        # Two plain maxima, which are several times as fast as XLA's argmax on the CPU.
+        index = jnp.where(gains == gains.max(), np.arange(grid.size, dtype=np.int32), 0).max()
         scale = usable[index] * jax.lax.rsqrt(jnp.maximum(novelty[index], _LEAST_NOVELTY))
         # One more row of the Cholesky factor, extended over the whole grid.
         row = (gram_column(index) - (basis * basis[:, index].conj()[:, None]).sum(0)) * scale

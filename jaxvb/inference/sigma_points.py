@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxvb.numerics.products import short_sum
+
 
 class Normal(NamedTuple):
     """N(mean, factor·factorᵀ), with a lower Cholesky factor. The prior is always N(0, I)."""
@@ -51,10 +53,10 @@ def sigma_average(function: Callable[[Array], Any], posterior: Normal, spread: f
     offsets = np.sqrt(spread) * jnp.concatenate([posterior.factor.T, -posterior.factor.T])
     around = jax.vmap(function)(posterior.mean[None] + offsets)
     weight = 1 / (2 * spread)
-    mean = jax.tree.map(lambda at, off: (1 - weight * len(offsets)) * at + weight * off.sum(0), centre, around)
+    mean = jax.tree.map(lambda at, off: (1 - weight * len(offsets)) * at + weight * short_sum(off), centre, around)
     return Averaged(centre, mean)
 
 
-def average_product(first: Averaged, second: Averaged) -> Array:
+def average_product(first: Averaged, second: Averaged) -> Any:
     """The joint rule's average of a(θ)·b(ξ), as in (59) and (60): no point moves both blocks."""
     return first.mean * second.centre + first.centre * (second.mean - second.centre)

@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Complex, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxvb.inference.elbo import Gamma, Posterior, complexity_cost, precision_posterior
-from jaxvb.inference.factored_model import FactoredModel, Table
+from jaxvb.inference.factored_model import FactoredModel, Table, Terms
 from jaxvb.inference.gram import Coefficients, Square
 from jaxvb.inference.laplace import laplace_step
 from jaxvb.inference.sigma_points import Averaged, Normal, average_product, sigma_average
 from jaxvb.numerics.phasor import power
+from jaxvb.numerics.products import short_sum
+from jaxvb.numerics.split import Split
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,9 @@ class State(NamedTuple):
     precision: Float[Array, "#atom"]
     doppler: Normal
     environment: Normal
-    channel: tuple[Complex[Array, "receiver atom"], Square]  # h and its square, averaged over q(ξ)
+    channel: Terms  # h and its square, averaged over q(ξ)
     gram: Square  # G of (59)
-    correlation: Complex[Array, " atom"]  # g of (60)
+    correlation: Split  # g of (60)
 
 
 class Outcome(NamedTuple):
@@ -101,12 +103,12 @@ def iterate(model: FactoredModel, algorithm: Algorithm, table: Table, state: Sta
     """Lines 8 to 12 of Algorithm 1, then lines 5 to 7 for the next iteration."""
     doppler, environment, gram = state.doppler, state.environment, model.gram
     spread = len(doppler.mean) + len(environment.mean) + algorithm.kappa
-    x = gram.posterior(state.gram, state.correlation, jnp.broadcast_to(state.precision, state.correlation.shape))
+    x = gram.posterior(state.gram, state.correlation, jnp.broadcast_to(state.precision, state.correlation.real.shape))
 
-    def weights(terms: tuple[Array, Square], mean: Array) -> tuple[Array, Square]:
+    def weights(terms: Terms, mean: Split) -> Terms:
         return terms[0] * mean[None], terms[1] * x.moment
 
-    def fit(terms: tuple[Array, Square], against: tuple[Array, Square]) -> Array:
+    def fit(terms: Terms, against: Terms) -> Array:
         """-Q of (63), without its constant. It is linear in the atoms' terms and in the channel's."""
         matched = terms[0].real * against[0].real + terms[0].imag * against[0].imag
         return 2 * jnp.sum(matched) - gram.pair(terms[1], against[1])
@@ -140,12 +142,12 @@ def iterate(model: FactoredModel, algorithm: Algorithm, table: Table, state: Sta
 
 def _expectations(
     model: FactoredModel, atoms: Averaged, environment: Normal, spread: float
-) -> tuple[tuple[Array, Square], Square, Array]:
+) -> tuple[Terms, Square, Split]:
     """The channel's terms averaged over q(ξ), then G and g of (59) and (60)."""
     at_nodes = sigma_average(model.channel_terms, environment, spread)
     centre, mean = model.interpolate(at_nodes.centre), model.interpolate(at_nodes.mean)
     sums, squares = (Averaged(*pair) for pair in zip(*atoms, strict=True))
-    correlation = average_product(sums, Averaged(centre[0].conj(), mean[0].conj())).sum(0)
+    correlation = jax.tree.map(short_sum, average_product(sums, Averaged(centre[0].conj(), mean[0].conj())))
     return mean, average_product(squares, Averaged(centre[1], mean[1])), correlation
 
 

@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Complex, Float, Inexact
 from scipy.fft import next_fast_len
 
 from jaxvb.model.sampling import Sampling
+from jaxvb.numerics.batching import map_chunks
 from jaxvb.numerics.phasor import phasor, power
 from jaxvb.numerics.products import matmul, real_matmul
 
@@ -46,6 +47,11 @@ class TimeWhitener(eqx.Module):
     def gram(self, frequencies_hz: np.ndarray, doppler: Float[ArrayLike, ""] = 0.0) -> Inexact[Array, "atom atom"]:
         """EᴴR⁻¹E for atoms at f·(1 + doppler)."""
 
+    @property
+    @abc.abstractmethod
+    def bandwidth(self) -> int:
+        """How far from its diagonal R⁻¹ reaches."""
+
     def solve(self, samples: Inexact[Array, "... time"]) -> Inexact[Array, "... time"]:
         """R⁻¹y."""
         whitened, transpose = jax.vjp(self.whiten, samples)
@@ -71,11 +77,20 @@ class FilterWhitener(TimeWhitener):
             steady = filtered if jnp.iscomplexobj(samples) else filtered.real
         return jnp.concatenate([real_matmul(samples[..., :order], self.head.T), steady], axis=-1)
 
+    @property
+    def bandwidth(self) -> int:
+        return len(self.head)
+
     def _response(self, frequencies_hz: Float[Array, " atom"]) -> tuple[Array, Array]:
         """A = Σ aₖ·exp(-jωk), and the same sum weighted by k."""
         lags = jnp.arange(len(self.taps), dtype=float)
-        turns = phasor(-jnp.outer(frequencies_hz / self.sampling.rate_hz, lags))
-        return real_matmul(turns, self.taps), real_matmul(turns, lags * self.taps)
+        weights = jnp.stack([self.taps, lags * self.taps], axis=1)
+        sums = map_chunks(
+            lambda hz: real_matmul(phasor(-hz / self.sampling.rate_hz * lags), weights),
+            frequencies_hz,
+            2**22 // len(lags),
+        )
+        return sums[:, 0], sums[:, 1]
 
     def gain(self, frequencies_hz: Float[Array, " atom"]) -> Float[Array, " atom"]:
         response, weighted = self._response(frequencies_hz)
@@ -101,12 +116,21 @@ class CholeskyWhitener(TimeWhitener):
 
     factor: Inexact[Array, "time time"]
 
+    @property
+    def bandwidth(self) -> int:
+        return len(self.factor) - 1
+
     def whiten(self, samples: Inexact[Array, "... time"]) -> Inexact[Array, "... time"]:
         columns = samples.reshape(-1, samples.shape[-1]).T
         return solve_triangular(self.factor, columns, lower=True).T.reshape(samples.shape)
 
     def gain(self, frequencies_hz: Float[Array, " atom"]) -> Float[Array, " atom"]:
-        return power(self.whiten(atoms(self.sampling, frequencies_hz))).sum(-1)
+        # A trigonometric sum over the diagonals of R⁻¹, which are the summed autocorrelations of W's rows.
+        count = len(self.factor)
+        rows = solve_triangular(self.factor, jnp.eye(count, dtype=self.factor.dtype), lower=True)
+        diagonals = jnp.fft.ifft(power(jnp.fft.fft(rows, 2 * count)).sum(0))[:count] * np.r_[1, np.full(count - 1, 2)]
+        lags_s = np.arange(count) / self.sampling.rate_hz
+        return map_chunks(lambda hz: jnp.sum(diagonals * phasor(hz * lags_s)).real, frequencies_hz, 2**22 // count)
 
     def gram(self, frequencies_hz: np.ndarray, doppler: Float[ArrayLike, ""] = 0.0) -> Complex[Array, "atom atom"]:
         whitened = self.whiten(atoms(self.sampling, frequencies_hz, doppler))
@@ -128,11 +152,7 @@ class Whitener(eqx.Module):
 
     def whiten(self, window: Inexact[Array, "receiver time"]) -> Inexact[Array, "receiver time"]:
         """Independent samples of unit variance, if the window is noise."""
-        return self.time.whiten(self.decorrelate(window * (1 / self.std)))
-
-    def solve(self, window: Inexact[Array, "receiver time"]) -> Inexact[Array, "receiver time"]:
-        """R⁻¹y for each decorrelated receiver, with y in units of the noise's standard deviation."""
-        return self.time.solve(self.decorrelate(window * (1 / self.std)))
+        return self.time.whiten(self.decorrelate(window) * (1 / self.std))
 
     def log_likelihood(self, window: Inexact[Array, "receiver time"]) -> Float[Array, ""]:
         """ln p(y | H₀) of (83), in nats and in the data's own unit."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.layout import Layout, with_layout_constraint
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -16,6 +17,13 @@ Result = TypeVar("Result")
 _CPU_CHUNK_BYTES = 2**22  # about what a core keeps in its caches
 _MAX_CPU_CHUNK = 64
 _DEVICE_MEMORY_SHARE = 1 / 16  # estimates of working memory are rough
+
+# For the outermost `jit` only. Wide vectors where the CPU has them, and XLA's own loops for sums: the
+# library that it prefers is tens of times slower on short axes.
+COMPILER_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
 
 
 def chunk_size(item_bytes: int) -> int:
@@ -50,6 +58,23 @@ def map_chunks(function: Callable[[Any], Any], items: Any, chunk: int) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(chunks * chunk, *leaf.shape[2:])[:count], results)
 
 
+def batch_last(function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
+    """Make `vmap` put its axis last, for a function that accepts any trailing axes and closes over no array.
+
+    Gathering rows then moves whole vectors of the batch at once, instead of one number at a time.
+    """
+
+    @jax.custom_batching.custom_vmap
+    def mapped(values: jax.Array) -> jax.Array:
+        # Without a fixed layout, XLA folds the transposition back into each gather.
+        return function(with_layout_constraint(values, Layout(tuple(range(values.ndim)))))
+
+    mapped.def_vmap(lambda size, batched, values: (jnp.moveaxis(mapped(jnp.moveaxis(values, 0, -1)), -1, 0), True))
+    differentiable = jax.custom_jvp(lambda values: mapped(values))
+    differentiable.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))
+    return differentiable
+
+
 @cache
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -65,7 +90,7 @@ def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> l
 
     XLA leaves a core idle on the small operations of a cache-sized chunk. `function` must not call this again.
     """
-    if len(items) < 3 or jax.default_backend() != "cpu":
+    if len(items) < 2 or jax.default_backend() != "cpu":
         return [function(item) for item in items]
     x64 = jax.config.read("jax_enable_x64")
 
@@ -73,5 +98,4 @@ def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> l
         with jax.enable_x64(x64):  # the setting belongs to a thread
             return jax.block_until_ready(function(item))
 
-    # The first call compiles, so that the threads do not each do so.
-    return [function(items[0]), *_threads().map(run, items[1:])]
+    return list(_threads().map(run, items))

@@ -3,7 +3,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Complex, Float
+from jaxtyping import Array, ArrayLike, Complex, Float, Inexact
+
+from jaxvb.numerics.split import Split
 
 # Chebyshev fits in x² of cos(2πx) and sin(2πx)/x on |x| <= 1/2, good to float32 rounding.
 _COSINE, _SINE = (
@@ -47,6 +49,6 @@ def phasor(cycles: Float[ArrayLike, "..."]) -> Complex[Array, "..."]:
     return jax.lax.complex(*cos_sin(jnp.asarray(cycles, dtype=float)))
 
 
-def power(values: Complex[Array, "..."]) -> Float[Array, "..."]:
+def power(values: Inexact[Array, "..."] | Split) -> Float[Array, "..."]:
     """|values|², with no square root and a finite gradient at zero."""
     return jnp.square(values.real) + jnp.square(values.imag)

@@ -21,17 +21,25 @@ def real_matmul(
     return jax.lax.complex(matmul(values.real, matrix), matmul(values.imag, matrix))
 
 
+@jax.custom_jvp
 def short_sum(values: Inexact[Array, "term ..."]) -> Inexact[Array, "..."]:
     """The sum over a short first axis, written out.
 
     On the CPU, XLA hands a reduction and all that feeds it to an interpreter that is tens of times slower.
     """
-    if len(values) > 32:
+    if not 0 < len(values) <= 32:
         return values.sum(0)
     return reduce(operator.add, jnp.unstack(values))
 
 
+# The transpose of a plain sum is a broadcast, while that of the written-out one is a slow concatenation.
+short_sum.defjvps(lambda tangent, total, values: tangent.sum(0))
+
+
 def log_sum_exp(terms: Sequence[Float[Array, "..."]]) -> Float[Array, "..."]:
     """ln Σ exp(term) over a few arrays, elementwise and without stacking them."""
-    largest = jax.lax.stop_gradient(reduce(jnp.maximum, terms))
-    return largest + jnp.log(reduce(operator.add, [jnp.exp(term - largest) for term in terms]))
+    largest, others = terms[0], []
+    for term in terms[1:]:  # setting the largest aside spares its exponential
+        others.append(jnp.minimum(largest, term))
+        largest = jnp.maximum(largest, term)
+    return largest + jnp.log(reduce(operator.add, [jnp.exp(term - largest) for term in others], 1.0))

@@ -18,7 +18,7 @@ from scipy.special import i0
 from jaxvb.numerics.phasor import phasor
 from jaxvb.numerics.products import matmul
 
-_MIN_RATE_PER_WIDTH = 1.4
+_MIN_RATE_PER_WIDTH = 1.3
 _MAX_FACTOR = 128
 _MIN_BLOCK = 32
 

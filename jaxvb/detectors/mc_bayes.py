@@ -20,9 +20,9 @@ STRENGTHS = (8.0, 32.0, 128.0)
 class _Prepared(NamedTuple):
     search: LineSearch
     fields: Complex[Array, "line receiver draw"]
-    # A line's log Bayes factor is slope·|uᴴz|² - offset; see line_likelihood.py.
-    slopes: Float[Array, "strength line 1 draw"]
-    offsets: Float[Array, "strength line 1 draw"]
+    # A line's log Bayes factor is slope·|uᴴz|² - offset at each strength; see line_likelihood.py.
+    slopes: list[Float[Array, "line 1 draw"]]
+    offsets: list[Float[Array, "line 1 draw"]]
 
 
 class McBayes(MatchedFieldDetector):
@@ -53,8 +53,8 @@ class McBayes(MatchedFieldDetector):
             shares = normalise(lengths * received[:, None], axis=0)[0] ** 2
         else:
             shares = normalise(lengths, axis=1)[0] ** 2 * self.field_count
-        snr = jnp.array(STRENGTHS)[:, None, None, None] * shares[None, :, None]
-        return _Prepared(search, fields, snr / (1 + snr), jnp.log1p(snr))
+        snrs = [strength * shares[:, None] for strength in STRENGTHS]
+        return _Prepared(search, fields, [snr / (1 + snr) for snr in snrs], [jnp.log1p(snr) for snr in snrs])
 
     def score_window(self, prepared: _Prepared, window: Inexact[Array, "receiver time"]) -> Float[Array, ""]:
         powers = matched_power(prepared.search(window), prepared.fields)

@@ -14,6 +14,7 @@ from .evaluation.study import Study as Study
 from .evaluation.study import load_study as load_study
 from .evaluation.threshold import find_threshold as find_threshold
 from .inference.bearing import estimate_bearing as estimate_bearing
+from .inference.source_posterior import source_posterior as source_posterior
 from .model.channels.arrivals import read_arrivals as read_arrivals
 from .model.channels.base import Channel as Channel
 from .model.channels.base import FunctionChannel as FunctionChannel
@@ -35,6 +36,13 @@ from .model.scene import forward_operator as forward_operator
 from .model.scene import make_scene as make_scene
 from .model.scene_file import load_scene as load_scene
 from .model.signature import Signature as Signature
+from .model.simulation import draw_trial as draw_trial
 from .model.simulation import simulate as simulate
 from .model.target import Target as Target
+from .plots.ambiguity import plot_ambiguity as plot_ambiguity
 from .plots.study import plot_study as plot_study
+from .plots.lofargram import plot_lofargram as plot_lofargram
+from .recordings.live import LiveDetector as LiveDetector
+from .recordings.results import Detections as Detections
+from .recordings.results import load_detections as load_detections
+from .recordings.run import detect as detect

@@ -6,6 +6,7 @@ import sys
 import platformdirs
 import typer
 
+from jaxvb.cli.detect import detect
 from jaxvb.cli.study import study, train
 from jaxvb.errors import JaxvbError
 
@@ -20,6 +21,7 @@ def _keep_compiled_code() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
+app.command()(detect)
 app.command()(study)
 app.command()(train)
 

@@ -1,0 +1,131 @@
+"""The hypotheses that track-before-detect mixes: how long a line stays coherent, and whether it has harmonics."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.fft
+from jaxtyping import Complex, Float
+from numpy.lib.stride_tricks import sliding_window_view
+
+from jaxvb.recordings.recursion import forward, step_chances
+from jaxvb.recordings.spectra import Grid
+
+TEMPER = 0.7  # frames overlap by half, so each brings about this share of new evidence
+_CHUNK_S = 64
+_LOWEST_FUNDAMENTAL_HZ = 4.0
+
+
+@dataclass(frozen=True)
+class Bank:
+    """Untapered frames of `coherence_s`, overlapped by half and padded to twice their length.
+
+    In noise, lines whose log odds pass `offset + scale * x` come at exp(-x) per hour and per Hz. Those two are
+    fitted by `experiments/recordings.py tails`. `share` is the bank's part of the false alarms.
+    """
+
+    coherence_s: int
+    harmonics: int
+    snr: float  # of one line in one frame
+    wander_bins: float  # from frame to frame, at the top harmonic
+    share: float
+    offset: float
+    scale: float
+
+    @property
+    def hop_s(self) -> float:
+        return self.coherence_s / 2
+
+    @property
+    def bins_per_hz(self) -> int:
+        return 2 * self.coherence_s
+
+    def evidence(self, log_odds: float) -> float:
+        return (log_odds - self.offset) / self.scale + math.log(self.share)
+
+    def log_odds(self, evidence: float) -> float:
+        return self.offset + self.scale * (evidence - math.log(self.share))
+
+
+BANKS = (
+    Bank(1, 1, 3.5, 1.4, 0.03, 5.0, 1.1),
+    Bank(2, 1, 1.8, 1.25, 0.22, 5.1, 0.92),
+    Bank(6, 1, 2.8, 1.3, 0.2, 4.8, 0.95),
+    Bank(20, 1, 7.0, 0.9, 0.05, 4.8, 1.05),
+    Bank(64, 1, 20.0, 0.5, 0.15, 4.7, 1.13),
+    Bank(2, 4, 0.7, 0.8, 0.12, 6.2, 1.05),
+    Bank(6, 4, 1.6, 2.0, 0.2, 5.8, 1.12),
+    Bank(64, 4, 10.0, 0.8, 0.03, 4.4, 1.2),
+)
+
+
+@dataclass(frozen=True)
+class Spectrogram:
+    """Frame i is centred on `i * coherence_s / 2`. Frames past the end, which fill the last chunk, are empty."""
+
+    power: Float[np.ndarray, "frame bin"]  # summed over channels; in noise, 1 for each look
+    looks: Float[np.ndarray, " frame"]
+    coverage: Float[np.ndarray, " frame"]
+
+
+def _chunk_frames(coherence_s: int) -> int:
+    return max(1, round(2 * _CHUNK_S / coherence_s))
+
+
+def spectrogram(
+    streams: Complex[np.ndarray, "channel time"], coverage: Float[np.ndarray, "channel second"], coherence_s: int
+) -> Spectrogram:
+    """`coverage` is the noise power of the streams at each whole second, from the first to the last."""
+    seconds = coverage.shape[1] - 1
+    length = coherence_s * streams.shape[1] // seconds
+    count = math.ceil(2 * seconds / coherence_s) + 1
+    chunk = _chunk_frames(coherence_s)
+    centres_s = np.arange(chunk * math.ceil(count / chunk)) * coherence_s / 2
+    totals = np.pad(np.cumsum(coverage[:, 1:] + coverage[:, :-1], axis=1) / 2, ((0, 0), (1, 0)))
+    ends = [
+        np.interp(centres_s + coherence_s * side, np.arange(seconds + 1), total)
+        for total in totals
+        for side in (-0.5, 0.5)
+    ]
+    shares = (np.array(ends[1::2]) - ends[::2]) / coherence_s
+    best = shares.max(axis=0)
+    # A nearly empty frame is not scaled up in full, since its share is only known roughly.
+    divisor = np.maximum(best, min(0.5, 1.5 / coherence_s))
+    gain = (1 / (length * divisor)).astype(np.float32)[:, None]
+
+    power = np.zeros((len(centres_s), 2 * length), np.float32)
+    step = max(1, 2**16 // length)
+    for stream in streams:
+        padded = np.pad(stream, (length // 2, count * length // 2 - len(stream)))
+        frames = sliding_window_view(padded, length)[:: length // 2]
+        for first in range(0, count, step):
+            part = slice(first, min(first + step, count))
+            magnitude = np.abs(scipy.fft.fft(frames[part], 2 * length))
+            magnitude *= magnitude
+            magnitude *= gain[part]
+            power[part] += magnitude
+    return Spectrogram(power, (shares.sum(axis=0) / divisor).astype(np.float32), best.astype(np.float32))
+
+
+def harmonic_bins(bank: Bank, grid: Grid) -> np.ndarray:
+    """[harmonic, bin]: where each harmonic lies when the top one is in that bin, or -1 outside the grid."""
+    first = grid.first_hz * bank.bins_per_hz
+    top = first + np.arange(grid.width_hz * bank.bins_per_hz)
+    bins = np.rint(top * (np.arange(1, bank.harmonics + 1)[:, None] / bank.harmonics)).astype(int) - first
+    distinct = top >= _LOWEST_FUNDAMENTAL_HZ * bank.harmonics * bank.bins_per_hz
+    return np.where((bins >= 0) & distinct, bins, -1)
+
+
+def line_odds(
+    bank: Bank, power: np.ndarray, frames: Spectrogram, looks_by_bin: np.ndarray, channels: int
+) -> Float[np.ndarray, "frame bin"]:
+    """The recursion over all frames, in chunks of one size so that any duration reuses the compiled code."""
+    snr = frames.coverage * np.float32(bank.snr / channels**0.6)
+    chances = step_chances(bank.wander_bins)
+    survivors, chunks = np.zeros(power.shape[1], np.float32), []
+    size = _chunk_frames(bank.coherence_s)
+    for first in range(0, len(power), size):
+        part = slice(first, first + size)
+        survivors, odds = forward(survivors, power[part], frames.looks[part], looks_by_bin, snr[part], TEMPER, chances)
+        chunks.append(odds)
+    return np.concatenate(chunks)

@@ -1,0 +1,123 @@
+"""Track-before-detect: the odds of a line at each frequency, carried from frame to frame.
+
+With L the Bayes factor of one cell and W the chance of each step in frequency,
+
+    odds[t] = L[t] · (birth + W * survivors[t - 1]),    survivors = odds / (1 + death · nearby odds).
+
+This is the Shiryaev-Roberts sum over all start times and paths, in units of the birth probability. Death
+bounds the odds, so that a line which has ended is soon forgotten.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxvb.inference.line_likelihood import line_log_factor
+
+REACH = 3  # the most bins that a line moves between frames
+_NEARBY = 4
+_DEATH = float(np.exp(-28.0))
+_MOST_NATS = 45.0  # for one cell: keeps the odds inside float32
+_NOISE_ODDS = 40.0  # what noise alone keeps in the nearby bins; evidence counts from here
+
+
+def step_chances(wander_bins: float) -> np.ndarray:
+    """The chance of each move from -REACH to REACH bins."""
+    chances = np.exp(-0.5 * np.square(np.arange(-REACH, REACH + 1) / wander_bins))
+    return (chances / chances.sum()).astype(np.float32)
+
+
+def _shifted(values: Array, reach: int) -> list[Array]:
+    padded = jnp.pad(values, reach)
+    return [padded[shift : shift + len(values)] for shift in range(2 * reach + 1)]
+
+
+@jax.jit
+def forward(
+    survivors: Float[Array, " bin"],
+    power: Float[Array, "frame bin"],
+    looks_by_frame: Float[Array, " frame"],
+    looks_by_bin: Float[Array, " bin"],
+    snr: Float[Array, " frame"],
+    temper: float,
+    chances: Float[Array, " move"],
+) -> tuple[Float[Array, " bin"], Float[Array, "frame bin"]]:
+    """Advance the recursion, and return the last survivors and all the odds.
+
+    A cell's `power` sums as many unit exponentials as its two `looks` multiply to. Lines are born only in
+    bins that have looks. `temper` discounts each cell for what it shares with the overlapping frames.
+    """
+    birth = (looks_by_bin > 0).astype(power.dtype)
+    # The log factor is linear in the power, and adds over looks.
+    at_zero = line_log_factor(0.0, snr)
+    slope = line_log_factor(1.0, snr) - at_zero
+
+    def step(survivors: Array, frame: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        power, slope, at_zero = frame
+        moved = sum(chances[move] * values for move, values in enumerate(_shifted(survivors, REACH)))
+        nats = birth * slope * power + at_zero * looks_by_bin
+        odds = jnp.exp(jnp.minimum(nats, _MOST_NATS)) * (birth + moved)
+        return odds / (1 + _DEATH * sum(_shifted(odds, _NEARBY))), odds
+
+    return jax.lax.scan(step, survivors, (power, temper * slope, temper * at_zero * looks_by_frame))
+
+
+@dataclass(frozen=True)
+class Path:
+    first_frame: int
+    bins: np.ndarray
+    gains: np.ndarray  # the log odds that each frame added, as if there were no death
+
+
+def trace_paths(odds: Float[np.ndarray, "frame bin"], chances: np.ndarray, least_nats: float) -> Iterator[Path]:
+    """Follow each peak whose log odds pass `least_nats` back to its birth, or to a path that it branched from."""
+    least = np.float32(min(np.exp(least_nats) * _NOISE_ODDS / (2 * _NEARBY + 1), 0.05 / _DEATH))
+    loud_frames = odds.max(axis=1) > least
+    if not loud_frames.any():
+        return
+    width = odds.shape[1]
+    moves = np.arange(-REACH, REACH + 1)
+    bins = labels = np.zeros(0, int)
+    visits, count = [], 0
+    for frame in range(np.flatnonzero(loud_frames)[-1], -1, -1):
+        row = odds[frame]
+        if len(bins):
+            options = row.take(bins[:, None] + moves, mode="clip") * chances
+            bins = np.clip(bins + moves[options.argmax(axis=1)], 0, width - 1)
+            # Labels are in order of age, so the longer path keeps a cell that two reach.
+            keep = np.sort(np.unique(bins, return_index=True)[1])
+            keep = keep[options.sum(axis=1)[keep] > _NOISE_ODDS / (2 * _NEARBY + 1)]
+            bins, labels = bins[keep], labels[keep]
+        if loud_frames[frame]:
+            loud = row > least
+            loud.put(bins[:, None] + moves, False, mode="clip")
+            seeds = np.flatnonzero(loud)
+            seeds = seeds[row[seeds] >= row.take(seeds[:, None] + moves, mode="clip").max(axis=1)]
+            bins, labels = np.append(bins, seeds), np.append(labels, count + np.arange(len(seeds)))
+            count += len(seeds)
+        if len(bins):
+            visits.append(np.stack([labels, np.full(len(bins), frame), bins]))
+    table = np.concatenate(visits[::-1], axis=1)
+    labels, frames, bins = table[:, np.argsort(table[0], kind="stable")]
+    starts = np.flatnonzero(np.diff(labels, prepend=-1))
+
+    def nearby(frames: np.ndarray, bins: np.ndarray) -> np.ndarray:
+        columns = np.clip(bins[:, None] + np.arange(-_NEARBY, _NEARBY + 1), 0, width - 1)
+        return np.maximum(odds[frames[:, None], columns].sum(axis=1, dtype=float), _NOISE_ODDS)
+
+    def surviving(total: np.ndarray) -> np.ndarray:
+        return np.log(total / (1 + _DEATH * total))
+
+    # Summing over the nearby bins makes the gains independent of the exact path.
+    total = nearby(frames, bins)
+    before = np.roll(surviving(total), 1)
+    inherited = nearby(frames[starts] - 1, bins[starts])
+    before[starts] = surviving(np.where(frames[starts] > 0, inherited, _NOISE_ODDS))
+    gains = np.log(total) - before
+    for start, stop in zip(starts, [*starts[1:], len(labels)], strict=True):
+        if np.maximum(gains[start:stop], 0).sum() > least_nats:
+            yield Path(int(frames[start]), bins[start:stop], gains[start:stop])

@@ -1,0 +1,178 @@
+"""Searching files or an array from start to end: in parallel, writing as it goes, and able to resume."""
+
+import shutil
+import time
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxvb.errors import InputError
+from jaxvb.io.output import claim_folder, write_table
+from jaxvb.io.workers import check_workers, run_tasks
+from jaxvb.numerics.batching import cores
+from jaxvb.recordings import results, tables
+from jaxvb.recordings.overview import Raster
+from jaxvb.recordings.plan import Plan, Request
+from jaxvb.recordings.results import Collector, Detections, load_detections
+from jaxvb.recordings.screening import Fault
+from jaxvb.recordings.segments import Findings, Span
+from jaxvb.recordings.stretches import Excerpt
+from jaxvb.recordings.survey import Form, Survey, form_of
+from jaxvb.recordings.tails import tail_level
+
+_CHECKPOINTS = ".segments"
+_MEMORY_BYTES = 600_000_000  # for all threads together
+_WRITE_EVERY_S = 10.0
+_CALIBRATION_NATS = 6.5  # calibration sees the false alarms of this many e-folds above 1 an hour
+_LEAST_CALIBRATION_SCORES = 50
+
+Progress = Callable[[float, float], None]
+
+
+def detect(
+    source: Any,
+    out: str | Path | None = None,
+    *,
+    scene: Any = None,
+    geometry: Any = None,
+    workers: int = 1,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Detections:
+    """Find the lines in files, folders, or an array of samples (with `rate_hz`).
+
+    `options` are the fields of `jaxvb.recordings.options.Options`, such as `band_hz=(100, 800)` and
+    `false_alarms_per_hour`. `geometry` is a table's path or [channel, 3] positions. With `out`, results are
+    written there as they come, and the same call resumes an interrupted run. `progress` is called with the
+    seconds of sound done and in all.
+    """
+    check_workers(workers, scheduler)
+    request = Request.of(scene, geometry, options)
+    survey = Survey.of(source, request)
+    raised_by = calibration_margin(request, workers, scheduler)
+    survey = replace(survey, plans={form: replace(plan, raised_by=raised_by) for form, plan in survey.plans.items()})
+    header = {"format": results.FORMAT, "format_version": results.FORMAT_VERSION}
+    folder = None if out is None else Path(out)
+    if folder:
+        found = {"recordings": survey.fingerprint, "threshold_raised_by": round(raised_by, 2)}
+        claim_folder(folder, header | request.record | found)
+        if (folder / results.SUMMARY_FILE).exists():
+            return load_detections(folder)
+        (folder / _CHECKPOINTS).mkdir(exist_ok=True)
+        write_table(tables.tracks_table([]), folder / results.TRACKS_FILE)
+
+    overview = survey.blank_overview()
+    collector = Collector(survey.names, request.options.tracks_before_detecting, overview)
+
+    def append_tracks(folder: Path) -> None:
+        points = collector.take_points()
+        points.to_csv(folder / results.TRACKS_FILE, mode="a", header=False, index=False, lineterminator="\n")
+
+    next_write, checkpoints = 0.0, folder and folder / _CHECKPOINTS
+    for index, span, findings in _findings(survey, overview.raster, checkpoints, workers, scheduler):
+        stretch, offset_s = survey.stretches[index], survey.offsets_s[index]
+        collector.add(survey.plans[form_of(stretch)], stretch, span, findings, offset_s)
+        if span.stop_s >= stretch.duration_s:
+            collector.settle(survey.plans[form_of(stretch)], stretch, np.inf, offset_s)
+        if folder and len(collector.points) > 2000:
+            append_tracks(folder)
+        if folder and (started := time.monotonic()) > next_write:
+            append_tracks(folder)
+            write_table(tables.detections_table(collector.rows), folder / results.LINES_FILE)
+            next_write = started + _WRITE_EVERY_S + 50 * (time.monotonic() - started)
+        if progress:
+            progress(offset_s + span.stop_s, survey.offsets_s[-1])
+
+    lines = tables.without_lone_harmonics(tables.detections_table(collector.rows))
+    files = survey.files_table()
+    summary = header | _summary(survey, collector, files) | {"threshold_raised_by": round(raised_by, 2)}
+    if not folder:
+        return Detections(lines, files, summary, overview, collector.take_points)
+    append_tracks(folder)
+    detections = Detections(lines, files, summary, overview, partial(results.read_tracks, folder))
+    detections.save(folder)
+    shutil.rmtree(folder / _CHECKPOINTS)
+    return detections
+
+
+def _summary(survey: Survey, collector: Collector, files: Any) -> dict[str, Any]:
+    missed = (files["status"] != "analysed").any() or collector.fault_s[Fault.UNREADABLE] > 0
+    return {
+        "complete": bool(not missed and collector.analysed_s > 0),
+        "lines": len(collector.rows),
+        "files": len(files),
+        "stretches": len(survey.stretches),
+        "recorded_s": round(sum(stretch.duration_s for stretch in survey.stretches), 6),
+        **collector.time_record,
+        "bands_hz": sorted(map(list, {plan.band_hz for plan in survey.plans.values()})),
+        "calibration_tones": collector.calibration_tones,
+        "skipped": {survey.names[path]: cause for path, cause in survey.skipped.items()},
+    }
+
+
+def _analyse(plans: dict[Form, Plan], raster: Raster | None, task: tuple[Form, Excerpt, Span, int]) -> Findings:
+    form, excerpt, span, offset_s = task
+    with closing(excerpt):
+        return plans[form].analyse(excerpt, span, raster, offset_s)
+
+
+def _findings(
+    survey: Survey, raster: Raster | None, checkpoints: Path | None, workers: int, scheduler: str | None
+) -> Iterator[tuple[int, Span, Findings]]:
+    """Each segment in order, with the number of its stretch: from its checkpoint, or else analysed now."""
+    segments = list(survey.segments())
+    saved = checkpoints.glob("[0-9]*.npz") if checkpoints else ()
+    stored = {int(path.stem): path for path in saved if zipfile.is_zipfile(path)}  # a power cut can leave one empty
+    missing = [number for number in range(len(segments)) if number not in stored]
+
+    def task(number: int) -> tuple[Form, Excerpt, Span, int]:
+        index, span = segments[number]
+        stretch = survey.stretches[index]
+        chosen = survey.plans[form_of(stretch)].request.options.channels or None
+        return form_of(stretch), stretch.excerpt(span.start_s, span.stop_s, chosen), span, survey.offsets_s[index]
+
+    fitting = _MEMORY_BYTES // max(plan.working_bytes for plan in survey.plans.values())
+    threads = max(1, min(cores(), fitting, len(missing)))
+    function = partial(_analyse, survey.plans, raster)
+    early: dict[int, Findings] = {}
+    with closing(
+        run_tasks(function, map(task, missing), workers=workers, scheduler=scheduler, threads=threads)
+    ) as done:  # type: ignore[type-var]
+        for number, (index, span) in enumerate(segments):
+            while number not in stored and number not in early:
+                position, findings = next(done)
+                early[missing[position]] = findings
+                if checkpoints:
+                    findings.save(checkpoints / f"{missing[position]}.npz")
+            yield index, span, Findings.load(stored[number]) if number in stored else early.pop(number)
+
+
+def calibration_margin(request: Request, workers: int = 1, scheduler: str | None = None) -> float:
+    """How far the threshold must rise to give the requested rate on the user's recordings without a target."""
+    options = request.options
+    if not options.calibrate_on:
+        return 0.0
+    survey = Survey.of(options.calibrate_on, request)
+    for path, cause in survey.skipped.items():
+        raise InputError(f"Cannot calibrate on {path}: {cause}. Remove it from the calibration recordings.")
+    lowered = (
+        min(0, np.log(options.false_alarms_per_hour) - _CALIBRATION_NATS) if options.tracks_before_detecting else np.inf
+    )
+    survey = replace(survey, plans={form: replace(plan, raised_by=lowered) for form, plan in survey.plans.items()})
+    kept = [
+        (findings.margins, findings.analysed_s) for *_, findings in _findings(survey, None, None, workers, scheduler)
+    ]
+    margins, hours = np.concatenate([margins for margins, _ in kept]), sum(seconds for _, seconds in kept) / 3600
+    if len(margins) < _LEAST_CALIBRATION_SCORES:
+        raise InputError(
+            f"The {hours * 60:.1f} minutes of calibration recordings are too few to set a threshold; give 15 or more."
+        )
+    # Real noise is never kinder than Gaussian noise, so a lower estimate would only be chance.
+    return max(0.0, tail_level(margins, options.false_alarms_per_hour * hours, 100))

@@ -1,0 +1,154 @@
+"""What a run will analyse: its files, their stretches and the plan for each, with all that was skipped."""
+
+import hashlib
+import itertools
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxvb.errors import InputError, check_limit
+from jaxvb.recordings.array_files import in_memory
+from jaxvb.recordings.overview import Overview, Raster
+from jaxvb.recordings.plan import Plan, Request
+from jaxvb.recordings.segments import Span, segment_spans
+from jaxvb.recordings.stretches import File, Stretch, check_sound, find_files, gather_arrays, join_files, probe
+from jaxvb.recordings.tables import clock_time
+
+MAX_HOURS = 100_000
+Form = tuple[float, int, bool]
+
+
+def form_of(stretch: Stretch) -> Form:
+    return stretch.rate_hz, stretch.channels, stretch.is_complex
+
+
+@dataclass(frozen=True)
+class Survey:
+    stretches: list[Stretch]
+    plans: dict[Form, Plan]
+    skipped: dict[Path, str]  # and why
+    names: dict[Path, str]  # as tables show them: from the folder that holds them all
+
+    @classmethod
+    def of(cls, source: Any, request: Request) -> "Survey":
+        """Raises `InputError` if nothing in `source` can be analysed."""
+        options, skipped = request.options, {}
+        files: list[File] = []
+        if hasattr(source, "__array__"):
+            if options.rate_hz is None:
+                raise InputError("An array has no sampling rate; give it as rate_hz.")
+            names = {Path(): "array"}
+            try:
+                files.append(check_sound(in_memory(source, options.rate_hz, options.time_axis)))
+            except InputError as error:
+                skipped[Path()] = str(error)
+        else:
+            given: list = [source] if isinstance(source, str | os.PathLike) else list(source)
+            if not given or not all(isinstance(path, str | os.PathLike) for path in given):
+                raise InputError("Give the paths of files or folders, or a NumPy array of samples.")
+            paths = find_files(given, with_arrays=options.rate_hz is not None)
+            root = os.path.commonpath([path.parent for path in paths] or [Path()])
+            names = {path: _printable(path.relative_to(root).as_posix()) for path in paths}
+            for path in paths:
+                try:
+                    files.append(probe(path, options))
+                except InputError as error:
+                    skipped[path] = str(error)
+        stretches = join_files(files, options)
+        if request.positions_m is not None:
+            stretches = gather_arrays(stretches, len(request.positions_m))
+        check_limit("hours", sum(stretch.duration_s for stretch in stretches) / 3600, MAX_HOURS, "take fewer files")
+        check_band(request, stretches)
+        plans = {}
+        for form in dict.fromkeys(map(form_of, stretches)):
+            try:
+                plans[form] = Plan.make(request, *form)
+            except InputError as error:
+                unusable = (stretch for stretch in stretches if form_of(stretch) == form)
+                skipped |= {piece.file.path: str(error) for stretch in unusable for piece in stretch.all_pieces}
+        if not plans:
+            causes = [f"{names[path]}: {cause.rstrip('.')}." for path, cause in itertools.islice(skipped.items(), 10)]
+            raise InputError("\n  ".join(["Nothing can be analysed.", *causes]))
+        return cls([stretch for stretch in stretches if form_of(stretch) in plans], plans, skipped, names)
+
+    @cached_property
+    def offsets_s(self) -> list[int]:
+        """Where each stretch starts when all are laid end to end, and where the last ends."""
+        return [0, *itertools.accumulate(math.ceil(stretch.duration_s) for stretch in self.stretches)]
+
+    def segments(self) -> Iterator[tuple[int, Span]]:
+        for index, stretch in enumerate(self.stretches):
+            for span in segment_spans(stretch.duration_s):
+                yield index, span
+
+    def blank_overview(self) -> Overview:
+        bands = np.array([plan.band_hz for plan in self.plans.values()])
+        raster = Raster.covering(bands.min(), bands.max(), self.offsets_s[-1])
+        sums = raster.blank(np.array([0, self.offsets_s[-1] - 1]))
+        firsts = [stretch.pieces[0] for stretch in self.stretches]
+        labels = [clock_time(piece) or self.names[piece.file.path] for piece in firsts]
+        return Overview(raster, sums, np.array(self.offsets_s), np.array(labels))
+
+    def files_table(self) -> pd.DataFrame:
+        rows: dict[Path, dict[str, Any]] = {}
+        for number, stretch in enumerate(self.stretches, 1):
+            band_hz, asked_hz = self.plans[form_of(stretch)].band_hz, self.plans[form_of(stretch)].request.asked_band_hz
+            narrowed = f"searched only up to {band_hz[1]:g} Hz" if asked_hz and asked_hz[1] > band_hz[1] else ""
+            for position, piece in enumerate(stretch.all_pieces):
+                file = piece.file
+                row = {
+                    "status": "incomplete" if file.incomplete else "analysed",
+                    "note": "; ".join(filter(None, (file.note, narrowed))) or None,
+                    "stretch": number if position < len(stretch.pieces) else None,
+                    "start_time": clock_time(piece),
+                    "duration_s": file.frames / file.rate_hz,
+                    "rate_hz": file.rate_hz,
+                    "channels": file.channels,
+                }
+                rows.setdefault(file.path, row)
+        rows |= {path: {"status": "skipped", "note": cause} for path, cause in self.skipped.items()}
+        table = pd.DataFrame(
+            [{"file": self.names[path], **row, "path": _printable(str(path))} for path, row in rows.items()]
+        )
+        return table.astype({"stretch": "Int64", "channels": "Int64"})
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the names and lengths of the files, and with the samples at their two ends."""
+        digest = hashlib.sha256(repr(sorted(self.names[path] for path in self.skipped)).encode())
+        for piece in (piece for stretch in self.stretches for piece in stretch.all_pieces):
+            digest.update(repr((self.names[piece.file.path], piece.frames, piece.file.rate_hz)).encode())
+            if (samples := getattr(piece.file, "samples", None)) is not None:
+                digest.update(samples[:: max(1, len(samples) // 2**16)].tobytes())
+                continue
+            with piece.file.path.open("rb") as raw:
+                digest.update(raw.read(8192))
+                raw.seek(max(0, raw.seek(0, os.SEEK_END) - 8192))
+                digest.update(raw.read())
+        return digest.hexdigest()[:16]
+
+
+def _printable(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def check_band(request: Request, stretches: list[Stretch]) -> None:
+    """A band or cue that no file reaches is a mistake. If only some fall short, they are searched in part."""
+    if not stretches:
+        return
+    top_hz = max(stretch.rate_hz / (1 if stretch.is_complex else 2) for stretch in stretches)
+    band_hz = request.asked_band_hz or (0.0, 0.0)
+    asked_hz = [*band_hz, *request.options.cues_hz]
+    if max(asked_hz) > top_hz:
+        raise InputError(
+            f"{max(asked_hz):g} Hz is above the Nyquist frequency of this sound, {top_hz:g} Hz; search below that."
+        )
+    if min(asked_hz) < 0 and not any(stretch.is_complex for stretch in stretches):
+        raise InputError(f"{min(asked_hz):g} Hz is negative, and these samples are real; search from 0 Hz up.")

@@ -1,0 +1,164 @@
+"""A line's course through one segment, and its measurement once a search has found it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Complex, Float
+from scipy.ndimage import uniform_filter1d
+
+from jaxvb.recordings.spectra import BINS_PER_HZ, NOISE_BANDWIDTH_HZ
+from jaxvb.recordings.whitening import Whitened
+
+LONGEST_GAP_S = 10  # a line that is absent for longer becomes two
+RESOLUTION_HZ = 1.0  # closer lines count as one
+_RUN_NATS = 7.0
+_SURROUNDINGS = 14  # bins on each side of a path
+
+
+@dataclass
+class Track:
+    """One value for each second from `start_s` on."""
+
+    start_s: int
+    frequency_hz: Float[np.ndarray, " second"]
+    snr_hz: Float[np.ndarray, " second"]  # line power over noise density; unbiased, so at times negative
+    power: Float[np.ndarray, " second"]  # in squared sample units
+    evidence: float
+    coherence_s: float
+    channel: int
+    family: int = 0  # shared with its fellow harmonics in this segment, or 0
+    harmonic: int = 0
+    direction: Float[np.ndarray, "3 second"] | None = None  # bearing, elevation, and 1 where ambiguous
+
+    @property
+    def stop_s(self) -> int:
+        return self.start_s + len(self.frequency_hz)
+
+    @property
+    def seconds(self) -> np.ndarray:
+        return np.arange(self.start_s, self.stop_s)
+
+
+def snapshots(
+    whitened: Whitened, seconds: np.ndarray, frequency_hz: np.ndarray
+) -> Complex[np.ndarray, "channel second"]:
+    """The cells along a path, with the path's own phase taken out."""
+    bins = whitened.grid.nearest_bin(frequency_hz)
+    cycles = np.cumsum(frequency_hz) - frequency_hz / 2 + bins / 2
+    return whitened.cells[:, seconds, bins] * np.exp(-2j * np.pi * cycles)
+
+
+def measure(
+    whitened: Whitened, seconds: np.ndarray, frequency_hz: np.ndarray, evidence: float, coherence_s: float
+) -> Track:
+    """The frequency and strength of a line that follows this path."""
+    cells = snapshots(whitened, seconds, frequency_hz)
+    excess = np.square(np.abs(cells)) - whitened.coverage[:, seconds]
+    channel = int(excess.sum(axis=1).argmax())
+    bins = whitened.grid.nearest_bin(frequency_hz)
+    if len(seconds) > 1:
+        # A loud line's advance in phase gives its frequency far more finely than the search's bins do.
+        advance = uniform_filter1d((cells[:, 1:] * cells[:, :-1].conj()).sum(axis=0), 4, mode="nearest")
+        advance = np.append(advance, advance[-1])
+        frequency_hz = frequency_hz + np.angle(advance) / (2 * np.pi) * (np.abs(advance) > 8)
+    off_centre = np.clip((frequency_hz - whitened.grid.first_hz) * BINS_PER_HZ - bins, -0.7, 0.7)
+    response = np.square(np.sinc(off_centre) / (1 - np.square(off_centre)))
+    snr_hz = excess[channel] * NOISE_BANDWIDTH_HZ / response / max(whitened.coverage[channel, seconds].mean(), 0.05)
+    noise_density = whitened.floor[channel, seconds, bins].astype(float) * whitened.density
+    # One loud frame's noise would swamp a faint line's level, so quiet frames count for more.
+    weights = np.minimum(np.median(noise_density) / noise_density, 1) ** 2 * (whitened.coverage[channel, seconds] > 0)
+    power = snr_hz * noise_density * weights / max(weights.mean(), 1e-9)
+    return Track(int(seconds[0]), frequency_hz, snr_hz, power, evidence, coherence_s, channel)
+
+
+def broadness(whitened: Whitened, seconds: np.ndarray, frequency_hz: np.ndarray, coherence_s: float) -> np.ndarray:
+    """For each second, how far the noise on a path may stand above the floor. 1 means no more than by chance.
+
+    A striation or a resonance is a few Hz wide, so it lifts the path's shoulders too, and it has troughs beside
+    it that are about as deep as it is high. A line has neither.
+    """
+    offsets = np.arange(-_SURROUNDINGS, _SURROUNDINGS + 1)
+
+    def around(path_hz: np.ndarray) -> np.ndarray:
+        bins = np.clip(whitened.grid.nearest_bin(path_hz)[:, None] + offsets, 0, whitened.power.shape[1] - 1)
+        return whitened.power[seconds[:, None], bins]
+
+    live = whitened.coverage[:, seconds].max(axis=0) > 0.5
+    if not live.any():
+        return np.ones(len(seconds))
+    near = _SURROUNDINGS + np.arange(2, 5) + (2 if coherence_s < 2 else 1 if coherence_s < 4 else 0)
+    beside = around(frequency_hz)[:, [2 * _SURROUNDINGS - near, near]]
+    # A loud instant lifts few frames, and a neighbouring line only one side.
+    sides = np.minimum(beside, 8 + 4 * np.median(beside)).mean(axis=-1)
+    surroundings = uniform_filter1d(around(uniform_filter1d(frequency_hz, 15, mode="nearest")), 4, axis=1)
+    level = np.ones(len(seconds))
+    for count in {1, round(len(seconds) / 48) or 1}:
+        for part in np.array_split(np.arange(len(seconds)), count):
+            if len(used := part[live[part]]):
+                chance = 1 / np.sqrt(len(used))
+                left, right = sides[used].mean(axis=0)
+                shoulder = min((left + right) / 2, 1.5 * min(left, right)) - 1.2 * chance
+                trough = surroundings[used].mean(axis=0).min() + 2 * chance
+                level[part] = np.maximum(level[part], max(shoulder, 1 / max(trough, 0.4)))
+    return level
+
+
+def best_run(nats: np.ndarray) -> tuple[int, int, float]:
+    """The start, stop and sum of the consecutive values with the largest sum."""
+    total = np.concatenate([[0.0], np.cumsum(nats)])
+    stop = int(np.argmax(total - np.minimum.accumulate(total)))
+    start = stop - int(np.argmin(total[stop::-1]))
+    return start, stop, float(total[stop] - total[start])
+
+
+def runs(nats: np.ndarray, least: float) -> list[tuple[int, int]]:
+    """The spans that gain `least`, and that lose no more than that anywhere inside."""
+    found, waiting = [], [(0, len(nats))]
+    while waiting:
+        low, high = waiting.pop()
+        start, stop, gain = best_run(nats[low:high])
+        if gain < least:
+            continue
+        start, stop = low + start, low + stop
+        dip_start, dip_stop, loss = best_run(-nats[start:stop])
+        waiting += [(low, start), (stop, high)]
+        if loss > least:
+            waiting += [(start, start + dip_start), (start + dip_stop, stop)]
+        else:
+            found.append((start, stop))
+    return found
+
+
+def audible(cells: Complex[np.ndarray, "channel second"], coverage: np.ndarray, coherence_s: float) -> np.ndarray:
+    """The seconds in which a line is plainly there. The loudest parts are marked first, with the sharpest edges."""
+    marked = np.zeros(cells.shape[1], bool)
+    for snr, length in ((200.0, 1), (20.0, 1), (5.0, 1), (1.5, 3), (0.4, 9)):
+        # A path is chosen to run through peaks of the noise, which looks like this much signal.
+        if snr < min(20, 24 / coherence_s) or marked.all():
+            break
+        free = np.where(marked, 0, cells)
+        looks = np.where(marked, 0, coverage)
+        if length > 1:
+            free = uniform_filter1d(free, length, mode="constant") * np.sqrt(length * 0.75)
+            looks = uniform_filter1d(looks, length, mode="constant")
+        coherent = snr * (1 if length == 1 else 0.75 * length) / len(cells) ** 0.6
+        nats = (np.square(np.abs(free)) * coherent / (1 + coherent) - looks * np.log1p(coherent)).sum(axis=0) / length
+        for start, stop in runs(np.where(marked, 0, nats), _RUN_NATS):
+            marked[start:stop] = True
+    return marked
+
+
+def spans(marked: np.ndarray) -> list[tuple[int, int]]:
+    """The start and stop of each run of true values."""
+    edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def is_transient(whitened: Whitened, track: Track) -> bool:
+    """Whether nearly all of a track's energy falls in 3 seconds, as that of a click or a short call does."""
+    if np.count_nonzero(whitened.coverage.any(axis=0)) < 6:
+        return False
+    power = np.maximum(track.snr_hz / NOISE_BANDWIDTH_HZ, 0)
+    loudest = int(np.convolve(power, np.ones(3), "full").argmax())
+    rest = np.delete(power, np.arange(max(0, loudest - 2), min(loudest + 1, len(power))))
+    return bool(rest.sum() < min(0.15 * power.sum(), 30 + 1e-3 * power.sum()) or len(rest) == 0)

@@ -1,0 +1,155 @@
+"""A noise floor that follows the data in time and frequency, and spectra divided by it.
+
+The floor is a product of three factors: the segment's broad shape, each frame's level, and a slowly changing
+fine shape. Each is an average across frequency that ignores narrow peaks, so a line never hides itself.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Complex, Float
+from scipy.ndimage import median_filter, uniform_filter1d
+
+from jaxvb.recordings.spectra import Grid, Spectra, synthesise
+
+_LEVEL_BINS = 32  # a frame's level is measured in groups of 16 Hz
+_LEVEL_KEPT = 24  # from the weakest bins of each group
+_SHAPE_FRAMES = 16
+_CLIP = 5.0  # times the floor: what one cell may add to the fine shape
+_LEAST_COVERAGE = 0.05
+
+
+@dataclass(frozen=True)
+class Whitened:
+    grid: Grid
+    cells: Complex[np.ndarray, "channel frame bin"]  # in noise, the mean power is `coverage`
+    floor: Float[np.ndarray, "channel frame bin"]
+    density: float  # turns `floor` into squared sample units per Hz
+    coverage: Float[np.ndarray, "channel frame"]
+    power: Float[np.ndarray, "frame bin"]  # over all channels; its mean in noise is 1
+
+
+def whiten(spectra: Spectra) -> Whitened:
+    coverage = np.where(spectra.coverage > _LEAST_COVERAGE, spectra.coverage, 0)
+    floor = np.ones(spectra.cells.shape, np.float32)
+    cells = np.zeros_like(spectra.cells)
+    total = np.zeros(floor.shape[1:], np.float32)
+    for channel, weights in enumerate(coverage):
+        if not weights.any():
+            continue
+        live = slice(None) if weights.all() else weights > 0
+        raw = spectra.cells[channel, live]
+        power = np.square(np.abs(raw))
+        least = spectra.least_power[channel, live, None] + np.float32(1e-30)
+        share = weights[live, None]
+        estimate = np.maximum(noise_floor((power + least) / share), least)
+        floor[channel, live] = estimate
+        cells[channel, live] = raw * (1 / np.sqrt(estimate))
+        total[live] += power / estimate
+    total /= np.maximum(coverage.sum(axis=0), _LEAST_COVERAGE)[:, None]
+    return Whitened(spectra.grid, cells, floor, spectra.density, coverage, total)
+
+
+def noise_floor(power: Float[np.ndarray, "frame bin"]) -> Float[np.ndarray, "frame bin"]:
+    """The mean of `power` without its lines."""
+    typical = np.log(power).mean(axis=0) + np.float32(np.euler_gamma)
+    shape = np.exp(uniform_filter1d(median_filter(typical, 41, mode="nearest"), 5, mode="nearest"))
+    flattened = power / shape
+    # A very loud line and its sidelobes fill a whole group, so bins from nearby stand in for them.
+    is_loud = typical > np.log(3 * shape)
+    loud, quiet = np.flatnonzero(is_loud), np.flatnonzero(~is_loud)
+    flattened[:, loud] = flattened[:, quiet.take(np.searchsorted(quiet, loud) + loud % 24 - 12, mode="clip")]
+    floor = _frame_level(flattened)
+    floor *= shape
+    floor *= _fine_shape(power / floor)
+    return floor
+
+
+def _frame_level(power: np.ndarray) -> np.ndarray:
+    groups = np.sort(power.reshape(len(power), -1, _LEVEL_BINS), axis=-1)
+    # The maximum-likelihood mean of exponential values whose largest are censored.
+    weights = np.zeros(_LEVEL_BINS, np.float32)
+    weights[:_LEVEL_KEPT] = 1 / _LEVEL_KEPT
+    weights[_LEVEL_KEPT - 1] += _LEVEL_BINS / _LEVEL_KEPT - 1
+    local = np.log(np.einsum("fgb,b->fg", groups, weights))
+    level = uniform_filter1d(local, 25, axis=1, mode="reflect")
+    # Narrower averages count only where they differ by more than noise would make them.
+    level += _significant(uniform_filter1d(local - level, 5, axis=1, mode="reflect"), 0.3)
+    level += np.maximum(_significant(local - level, 0.65), 0)
+    return np.exp(_interpolate(level.T, _LEVEL_BINS, power.shape[1]).T, order="C")
+
+
+def _fine_shape(power: np.ndarray) -> np.ndarray:
+    starts = np.arange(0, len(power), _SHAPE_FRAMES)
+    clipped = np.minimum(power, _CLIP)
+    sums = np.stack([clipped[start : start + _SHAPE_FRAMES].sum(axis=0) for start in starts])
+    counts = np.diff(starts, append=len(power)).astype(np.float32)[:, None]
+    sums, counts = (3 * uniform_filter1d(values, 3, axis=0, mode="constant") for values in (sums, counts))
+    mean = sums / counts / np.float32(1 - np.exp(-_CLIP))
+    spread = 1 / np.sqrt(counts)
+    median = median_filter(np.pad(mean, ((0, 0), (8, 8)), "reflect").ravel(), 17).reshape(len(mean), -1)[:, 8:-8]
+    mean = np.where(mean > median * (1 + 3.5 * spread), median, mean)
+    wide = uniform_filter1d(mean, 65, axis=1)
+    narrow = uniform_filter1d(mean, 13, axis=1)
+    shape = wide * np.exp(_significant(np.log(narrow / wide), 1.3 * spread))
+    return _interpolate(shape, _SHAPE_FRAMES, len(power))
+
+
+def _significant(difference: np.ndarray, scale: float | np.ndarray) -> np.ndarray:
+    """`difference` where it is well over `scale`, and nearly 0 where it is under."""
+    ratio = np.square(np.square(difference / scale))
+    return difference * ratio / (1 + ratio)
+
+
+def _interpolate(rows: np.ndarray, factor: int, length: int) -> np.ndarray:
+    """Linear interpolation between rows that each stand for `factor` rows of the result."""
+    padded = np.concatenate([rows[:1], rows, rows[-1:]])
+    fraction = ((np.arange(factor, dtype=np.float32) + 0.5) / factor)[:, None]
+    fine = padded[:-1, None] + fraction * np.diff(padded, axis=0)[:, None]
+    return fine.reshape(-1, rows.shape[1])[factor // 2 : factor // 2 + length]
+
+
+def limit_peaks(whitened: Whitened, ceiling: float) -> Complex[np.ndarray, "channel frame bin"]:
+    """The cells with each peak scaled down to the power `ceiling`, and its sidelobes to below the noise.
+
+    A loud instant then cannot pass for a faint lasting line, and long untapered windows leak nothing.
+    """
+    power = whitened.power
+    frames, bins = np.divmod(np.flatnonzero(power > ceiling), power.shape[1])
+    if not len(frames):
+        return whitened.cells
+    last = power.shape[1] - 1
+    peaks = power[frames, bins]
+    keep = (peaks >= power[frames, np.maximum(bins - 1, 0)]) & (peaks >= power[frames, np.minimum(bins + 1, last)])
+    divisor = np.ones_like(power)
+    for distance in range(64):
+        gap = distance - 0.5
+        leakage = 1 / ceiling if distance <= 2 else 10 / (np.pi * gap * (gap**2 - 1)) ** 2
+        keep &= peaks * leakage > 1
+        frames, bins, peaks, keep = frames[keep], bins[keep], peaks[keep], keep[keep]
+        for beside in (np.maximum(bins - distance, 0), np.minimum(bins + distance, last)):
+            divisor[frames, beside] = np.maximum(divisor[frames, beside], peaks * leakage)
+    return whitened.cells * (1 / np.sqrt(divisor))
+
+
+def independent_streams(
+    cells: Complex[np.ndarray, "channel frame bin"], coverage: Float[np.ndarray, "channel frame"]
+) -> tuple[Complex[np.ndarray, "channel time"], Float[np.ndarray, " group"]]:
+    """Streams without the noise that channels share, and the share of power left in equal groups of bins.
+
+    Two copies of one channel, or hydrophones close together, would otherwise count the same noise twice.
+    """
+    live = coverage.any(axis=1)
+    cells = cells[live] if len(cells) > 1 else cells
+    kept = np.ones(cells.shape[-1] // _LEVEL_BINS, np.float32)
+    if len(cells) > 1:
+        for group in range(len(kept)):
+            part = cells[..., group * _LEVEL_BINS : (group + 1) * _LEVEL_BINS]
+            snapshots = part.reshape(len(cells), -1)
+            covariance = snapshots @ snapshots.conj().T
+            scale = np.sqrt(covariance.diagonal().real) + 1e-15
+            values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
+            transform = (vectors / np.sqrt(np.maximum(values, 1))) @ vectors.conj().T
+            part[:] = (transform @ snapshots).reshape(part.shape)
+            kept[group] = max(np.minimum(values, 1).mean(), 1 / len(cells))
+    return synthesise(cells), kept

@@ -57,7 +57,7 @@ class Evidence(Detector):
         cued: bool = False,
         signature: Signature | dict[str, Any] | None = None,
         noise_level: str = "known",
-        strengths_db: Sequence[float] = (5.0, 11.0, 20.0),
+        strengths_db: Sequence[float] = (7.0, 13.0),
         max_harmonics: int = 8,
         max_lines: int = 8,
         oversampling: float = 3.5,

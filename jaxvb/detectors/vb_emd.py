@@ -99,7 +99,7 @@ class VbEmd(Detector):
         sparse_prior: bool = True,
         doppler_prior: str = "gaussian",
         gram: str = "auto",
-        accelerate: bool = True,
+        accelerate: bool = False,
         oversampling: float = 8,
     ) -> None:
         require_count("max_iterations", max_iterations)

@@ -24,7 +24,7 @@ from jaxvb.numerics.batching import batch_last
 from jaxvb.numerics.products import log_sum_exp, short_sum
 from jaxvb.numerics.zoom import FineGrid
 
-SINGLE, SEVERAL, FAMILY = 0.35, 0.1, 0.55  # prior probabilities of a blind search's hypotheses
+SINGLE, SEVERAL, FAMILY = 0.28, 0.04, 0.68  # prior probabilities of a blind search's hypotheses
 EXPECTED_LINES = 3  # of "several"
 _MAX_GROUPS = 32
 _GUARD_BINS = 2
@@ -131,7 +131,7 @@ def _family_blocks(grid: FineGrid, max_harmonics: int) -> list[tuple[np.ndarray,
     """Fundamentals in Hz, their harmonics' grid points, and the log prior of each order from 2.
 
     Block K holds the fundamentals with K harmonics in the band, spaced so that the last moves one point at
-    a time. Order k has a prior proportional to 1/k², and then every fundamental that fits is equally likely.
+    a time. Order k has a prior proportional to 1/k, and then every fundamental that fits is equally likely.
     """
     first, last = max(grid.first_step, 1), grid.first_step + grid.size - 1
     lowest = max(first, math.ceil(_GUARD_BINS * grid.points_per_bin))  # closer harmonics are not orthogonal
@@ -141,7 +141,7 @@ def _family_blocks(grid: FineGrid, max_harmonics: int) -> list[tuple[np.ndarray,
         start = lowest * order if order == orders[-1] else last * order // (order + 1) + 1
         steps.append(np.arange(start, last + 1) / order)
     widths = np.array([len(fundamentals) for fundamentals in steps]) / orders
-    priors = orders**-2.0 / np.sum(orders**-2.0) / np.cumsum(widths[::-1])[::-1]
+    priors = 1 / orders / np.sum(1 / orders) / np.cumsum(widths[::-1])[::-1]
     return [
         (
             fundamentals * grid.step_hz,

@@ -14,6 +14,7 @@ from jaxvb.errors import InputError, check_limit
 from jaxvb.model.sampling import Sampling
 from jaxvb.model.whitening import CholeskyWhitener, FilterWhitener, TimeWhitener, Whitener
 from jaxvb.numerics.checks import float_array, is_traced, require, require_positive
+from jaxvb.numerics.normal import standard_normal
 from jaxvb.numerics.products import matmul
 
 MAX_COVARIANCE_SAMPLES = 16_384
@@ -41,14 +42,6 @@ def _cholesky(name: str, matrix: Any) -> Array:
         return jax.device_put(factor)
 
 
-def _standard_normal(key: PRNGKeyArray, shape: tuple[int, ...], real: bool) -> Array:
-    # Always drawn in float32, so that a key gives the same trial with and without x64.
-    if real:
-        return jax.random.normal(key, shape, jnp.float32).astype(float)
-    parts = jax.random.normal(key, (2, *shape), jnp.float32).astype(float) * 0.5**0.5
-    return jax.lax.complex(parts[0], parts[1])
-
-
 class Noise(eqx.Module):
     """Noise of standard deviation `std` at each receiver; independent between them unless `correlated`."""
 
@@ -62,9 +55,7 @@ class Noise(eqx.Module):
     def correlated(self, matrix: ArrayLike | None = None, *, length_m: float | None = None) -> "Noise":
         """This noise with a correlation `matrix` between receivers, or with exp(-distance / length_m)."""
         if (matrix is None) == (length_m is None):
-            raise InputError(
-                "Give either a receiver correlation matrix or a correlation length, and not both."
-            )
+            raise InputError("Give either a receiver correlation matrix or a correlation length, and not both.")
         if length_m is not None:
             require_positive("correlation_length_m", length_m)
         values = (
@@ -83,9 +74,7 @@ class Noise(eqx.Module):
             return self.receiver_factor
         identity = jnp.eye(len(positions_m))
         # The identity keeps the square root's gradient finite on the diagonal.
-        distances_m = (
-            jnp.sqrt(jnp.square(positions_m[:, None] - positions_m[None]).sum(-1) + identity) - identity
-        )
+        distances_m = jnp.sqrt(jnp.square(positions_m[:, None] - positions_m[None]).sum(-1) + identity) - identity
         return jnp.linalg.cholesky(jnp.exp(-distances_m / self.correlation_length_m))
 
     def whitener(self, sampling: Sampling, positions_m: Float[Array, "receiver 3"]) -> Whitener:
@@ -130,9 +119,7 @@ class AutoregressiveNoise(Noise):
         self.std, self.reflection = float_array(std), float_array(reflection)
         self.receiver_factor = self.correlation_length_m = None
         require("The noise's correlation", self.reflection, lambda k: np.abs(k) < 1, "above -1 and below 1")
-        self.memory_samples = (
-            memory_samples if is_traced(self.reflection) else _memory(np.asarray(self.reflection))
-        )
+        self.memory_samples = memory_samples if is_traced(self.reflection) else _memory(np.asarray(self.reflection))
 
     def time_whitener(self, sampling: Sampling) -> FilterWhitener:
         reflection = self.reflection[: sampling.samples - 1]
@@ -154,22 +141,19 @@ class AutoregressiveNoise(Noise):
 
     def _sample_unit(self, key: PRNGKeyArray, sampling: Sampling, receivers: int) -> Array:
         if self.reflection.size == 0:
-            return _standard_normal(key, (receivers, sampling.samples), sampling.real)
+            return standard_normal(key, (receivers, sampling.samples), sampling.real)
         # A periodic process, longer than the window by the noise's memory, is stationary inside the window.
         size = 2 * next_fast_len((sampling.samples + self.memory_samples + 1) // 2, real=True)
         taps = self.time_whitener(sampling).taps
         if not sampling.real:
             spectrum = (
-                _standard_normal(key, (receivers, size), False)
-                * (size**0.5 / jnp.abs(jnp.fft.fft(taps, size)))[None]
+                standard_normal(key, (receivers, size), False) * (size**0.5 / jnp.abs(jnp.fft.fft(taps, size)))[None]
             )
             return jnp.fft.ifft(spectrum)[:, : sampling.samples]
         # The two end bins of a real transform lose their imaginary half.
         scale = np.sqrt(size * np.r_[2.0, np.ones(size // 2 - 1), 2.0]) / jnp.abs(jnp.fft.rfft(taps, size))
-        spectrum = _standard_normal(key, (receivers, len(scale)), False) * scale[None]
-        spectrum = jax.lax.complex(
-            spectrum.real, spectrum.imag * np.r_[0.0, np.ones(size // 2 - 1), 0.0][None]
-        )
+        spectrum = standard_normal(key, (receivers, len(scale)), False) * scale[None]
+        spectrum = jax.lax.complex(spectrum.real, spectrum.imag * np.r_[0.0, np.ones(size // 2 - 1), 0.0][None])
         return jnp.fft.irfft(spectrum, size)[:, : sampling.samples]
 
 
@@ -198,7 +182,7 @@ class CovarianceNoise(Noise):
         return CholeskyWhitener(sampling, 2 * jnp.log(jnp.diag(self.factor).real).sum(), self.factor)
 
     def _sample_unit(self, key: PRNGKeyArray, sampling: Sampling, receivers: int) -> Array:
-        return matmul(_standard_normal(key, (receivers, sampling.samples), sampling.real), self.factor.T)
+        return matmul(standard_normal(key, (receivers, sampling.samples), sampling.real), self.factor.T)
 
     def check(self, sampling: Sampling, positions_m: np.ndarray) -> None:
         super().check(sampling, positions_m)

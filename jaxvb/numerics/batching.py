@@ -14,7 +14,7 @@ from jax.experimental.layout import Layout, with_layout_constraint
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CPU_CHUNK_BYTES = 2**22  # about what a core keeps in its caches
+_CPU_CHUNK_BYTES = 2**23  # about what a core keeps in its caches
 _MAX_CPU_CHUNK = 64
 _DEVICE_MEMORY_SHARE = 1 / 16  # estimates of working memory are rough
 

@@ -1,6 +1,7 @@
 """The likelihood ratio, averaged over environments drawn from the prior."""
 
 import math
+from functools import reduce
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
@@ -12,6 +13,7 @@ from jaxvb.detectors.matched_field import MatchedFieldDetector
 from jaxvb.inference.line_search import LineSearch, matched_power, normalise, plan_search, spread_draws
 from jaxvb.model.scene import Scene
 from jaxvb.numerics.checks import require_count
+from jaxvb.numerics.products import log_sum_exp, matmul, short_sum
 
 # Equally likely values of the target's mean coherent SNR, weakest first. They span the detection threshold.
 STRENGTHS = (8.0, 32.0, 128.0)
@@ -60,8 +62,10 @@ class McBayes(MatchedFieldDetector):
         powers = matched_power(prepared.search(window), prepared.fields)
         terms = [slope * powers - offset for slope, offset in zip(prepared.slopes, prepared.offsets, strict=True)]
         if self.cued:
-            logs = jnp.stack([term.sum(0) for term in terms]) + prepared.search.log_weights[None, :, None]
-            return jax.nn.logsumexp(logs) - math.log(len(STRENGTHS) * self.field_count)
+            logs = log_sum_exp([short_sum(term) for term in terms]) + prepared.search.log_weights[:, None]
+            return jax.nn.logsumexp(logs) - math.log(len(terms) * self.field_count)
         # No weaker strength's term passes the strongest's by more than the log of their ratio.
-        shift = jax.lax.stop_gradient(terms[-1].max())
-        return shift + jnp.log(jnp.asarray(sum(jnp.exp(term - shift) for term in terms)).mean() / len(terms))
+        shift = jax.lax.stop_gradient(reduce(jnp.maximum, jnp.unstack(terms[-1], axis=1)).max())
+        ratios = reduce(jnp.add, [jnp.exp(term - shift) for term in terms]).reshape(-1, self.field_count)
+        # As a product, because XLA's long sums are slower on the CPU.
+        return shift + jnp.log(matmul(jnp.ones(len(ratios)), ratios).sum() / (len(terms) * ratios.size))

@@ -21,12 +21,12 @@ from jaxvb.errors import NumericalError
 from jaxvb.io.workers import run_tasks
 from jaxvb.model.scene import Scene
 from jaxvb.model.simulation import draw_noise, draw_trial
-from jaxvb.numerics.batching import chunk_size, cores, map_chunks
+from jaxvb.numerics.batching import COMPILER_OPTIONS, chunk_size, cores, map_chunks
 
 _LEVELS = 32  # SNRs to a call; unused places cost nothing, so every sweep shares one compiled program
 _CPU_BLOCK_VALUES = 2**19
 _MAX_BLOCK = 2**14
-_TASK_WINDOWS = 1024
+_TASK_WINDOWS = 512
 _MAX_TASK_VALUES = 2**28
 _ENOUGH_TASKS = 128
 _PROBE_LOCK = threading.Lock()
@@ -173,7 +173,7 @@ def _mesh() -> Mesh:
     return Mesh(np.array(jax.local_devices()), ("trial",))
 
 
-@eqx.filter_jit
+@eqx.filter_jit(compiler_options=COMPILER_OPTIONS)
 def _over_devices(function: Callable[..., Array], shared: Any, *per_trial: Any) -> Array:
     """`function(shared, *per_trial)`, with the leading trial axis split between the local devices."""
     arrays, rest = eqx.partition(shared, eqx.is_array)

@@ -131,7 +131,8 @@ class _Cluster:
         staffed_at = time.monotonic()
         while True:
             try:
-                return distributed.wait(futures, timeout=1, return_when="FIRST_COMPLETED").done
+                with self.client.as_current():
+                    return distributed.wait(futures, timeout=1, return_when="FIRST_COMPLETED").done
             except TimeoutError:
                 if self._threads():
                     staffed_at = time.monotonic()

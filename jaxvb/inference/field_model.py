@@ -16,12 +16,15 @@ import numpy as np
 from jaxtyping import Array, Complex, Float
 from scipy.special import ndtr, ndtri
 
+from jaxvb.errors import NumericalError
+from jaxvb.inference.line_search import normalise, position_dimensions
 from jaxvb.model.channels.base import POSITION_PARAMETERS
 from jaxvb.model.scene import Scene
+from jaxvb.numerics.batching import map_chunks
 from jaxvb.numerics.eigen import eigh
 from jaxvb.numerics.phasor import power
 from jaxvb.numerics.planning import evaluate_now, normal_draws
-from jaxvb.numerics.products import einsum
+from jaxvb.numerics.products import einsum, matmul
 
 # A cell or a segment spans about this angle between fields. Past the caps they grow, and so does their rank.
 _CELL_ANGLE_RAD = 0.7
@@ -30,6 +33,7 @@ _MAX_CELLS = 256
 _MAX_COVARIANCES = 4096
 _PROBES = 256
 _KEPT_POWER = 0.99
+_CHUNK_VALUES = 2**15  # of fields at once; a channel may hold many times as much
 
 
 @dataclass(frozen=True)
@@ -49,56 +53,50 @@ class FieldLayout:
     def choose(cls, scene: Scene, bands_hz: Float[np.ndarray, "band 2"], draws: int) -> "FieldLayout":
         if scene.receivers == 1:
             return cls()
-        slices, plain = scene.channel_slices(), scene.without_original()
-        indices = [
-            i for name in POSITION_PARAMETERS if name in slices for i in range(slices[name].start, slices[name].stop)
-        ]
-        along = (np.arange(_PROBES) + 0.5) / _PROBES
-        counts = np.ones(len(indices))
-        for axis, index in enumerate(indices):
-            path = evaluate_now(_position_path, plain, index, ndtri(along), bands_hz.max(keepdims=True)[0])
-            counts[axis] = max(1.0, _arc_length_rad(path) / _CELL_ANGLE_RAD)
+        indices, plain = position_dimensions(scene), scene.without_original()
+        position_arcs, frequency_arcs = np.split(_arcs_rad(plain, indices, bands_hz), [len(indices)])
+        counts = np.maximum(1.0, position_arcs / _CELL_ANGLE_RAD)
         while np.ceil(counts).prod() > _MAX_CELLS:
             counts *= 0.95
         layout = cls(tuple(zip(indices, np.ceil(counts).astype(int).tolist(), strict=True)))
 
-        few = along[:: 1 if np.ptp(bands_hz, axis=1).max() > 0.1 * bands_hz.max() else 8]
-        arcs = [
-            _arc_length_rad(evaluate_now(_frequency_path, plain, low + (high - low) * few)) for low, high in bands_hz
-        ]
         most = max(1, _MAX_COVARIANCES // (layout.cell_count * len(bands_hz)))
-        segments = int(np.clip(math.ceil(max(arcs) / _SEGMENT_ANGLE_RAD), 1, most))
+        segments = int(np.clip(math.ceil(frequency_arcs.max() / _SEGMENT_ANGLE_RAD), 1, most))
         # With the ocean known, the draws only fill a cell and a segment.
         layout = replace(layout, segments=segments, draws=draws if scene.channel_dimension > len(indices) else 32)
 
         low_hz, high_hz = bands_hz[bands_hz[:, 1].argmax()]
         top_hz = np.array([[high_hz - (high_hz - low_hz) / segments, high_hz]])  # where fields vary most
         shares = evaluate_now(_eigenfields, plain, replace(layout, rank=scene.receivers), top_hz)[0].mean((0, 1))
-        return replace(
-            layout, rank=min(scene.receivers, 1 + int(np.sum(np.cumsum(shares) < _KEPT_POWER * shares.sum())))
-        )
+        return replace(layout, rank=1 + int(np.sum(np.cumsum(shares)[:-1] < _KEPT_POWER * shares.sum())))
 
 
 def _normalised(scene: Scene, responses: Complex[Array, "field receiver"]) -> Complex[Array, "field receiver"]:
     """Whitened fields of unit length, or zero where the channel passes nothing."""
-    fields = scene.whitener().decorrelate(responses.astype(complex).T).T
-    largest = jnp.abs(jax.lax.stop_gradient(fields)).max(1, keepdims=True)
-    fields = fields / jnp.where(largest > 0, largest, 1.0)
-    return fields * jax.lax.rsqrt(jnp.maximum(power(fields).sum(1, keepdims=True), 0.5))
+    return normalise(scene.whitener().decorrelate(responses.astype(complex).T).T, axis=1)[0]
 
 
-def _position_path(scene: Scene, index: int, values: Array, frequency_hz: Array) -> Array:
-    points = jnp.zeros((len(values), scene.channel_dimension)).at[:, index].set(values)
-    return _cell_fields(scene, jnp.zeros(scene.channel_dimension), points, frequency_hz)
+def _arcs_rad(scene: Scene, indices: list[int], bands_hz: np.ndarray) -> np.ndarray:
+    """How far the nominal field turns across the prior of each position parameter, and then across each band."""
+    along = (np.arange(_PROBES) + 0.5) / _PROBES
+    standard = np.zeros((len(indices) + len(bands_hz), _PROBES, scene.channel_dimension))
+    standard[np.arange(len(indices)), :, indices] = ndtri(along)
+    spans_hz = np.concatenate([np.full((len(indices), 2), bands_hz.max()), bands_hz])
+    frequencies_hz = spans_hz[:, :1] + np.diff(spans_hz) * along
+    # One call for every path, since compiling a channel costs more than running it.
+    fields = evaluate_now(_fields_at, scene, standard.reshape(frequencies_hz.size, -1), frequencies_hz.reshape(-1, 1))
+    if not np.isfinite(fields).all():
+        raise NumericalError(
+            f"The channel's response is not finite somewhere from {bands_hz.min():g} to {bands_hz.max():g} Hz; "
+            "check its priors, and that the scene's band covers these frequencies."
+        )
+    fields = fields.reshape(*frequencies_hz.shape, -1)
+    overlaps = np.sum(fields[:, 1:] * fields[:, :-1].conj(), axis=2, keepdims=True)
+    return np.linalg.norm(fields[:, 1:] - overlaps * fields[:, :-1], axis=2).sum(1)
 
 
-def _frequency_path(scene: Scene, frequencies_hz: Array) -> Array:
-    return _normalised(scene, scene.response(jnp.zeros(scene.channel_dimension), frequencies_hz).T)
-
-
-def _arc_length_rad(fields: Complex[np.ndarray, "step receiver"]) -> float:
-    overlaps = np.sum(fields[1:] * fields[:-1].conj(), axis=1, keepdims=True)
-    return float(np.linalg.norm(fields[1:] - overlaps * fields[:-1], axis=1).sum())
+def _fields_at(scene: Scene, standard: Array, frequencies_hz: Array) -> Complex[Array, "probe receiver"]:
+    return _normalised(scene, map_chunks(lambda probe: scene.response(*probe)[:, 0], (standard, frequencies_hz), 32))
 
 
 def _cell_fields(
@@ -112,11 +110,23 @@ def _cell_fields(
 
     def field(standard: Array) -> Array:
         own = scene.channel_parameters(standard)
-        return scene.channel.response(shared | {name: own[name] for name in moving}, frequency_hz, scene.positions_m)[
-            :, 0
-        ]
+        parameters = shared | {name: own[name] for name in moving}
+        return scene.channel.response(parameters, frequency_hz, scene.positions_m)[:, 0]
 
     return _normalised(scene, jax.vmap(field)(positions))
+
+
+def _principal_beams(
+    fields: Complex[Array, "draw receiver"], rank: int
+) -> tuple[Float[Array, " rank"], Complex[Array, "rank receiver"]]:
+    """The leading eigenvalues of the fields' covariance, and its conjugated eigenvectors."""
+    draws, receivers = fields.shape
+    few_draws = draws < receivers  # then their Gram matrix is the smaller one with the same eigenvalues
+    values, vectors = eigh(matmul(*((fields.conj(), fields.T) if few_draws else (fields.T, fields.conj()))) / draws)
+    values, vectors = jnp.maximum(values[::-1][:rank], 0.0), vectors[:, ::-1][:, :rank]
+    if few_draws:
+        vectors = normalise(matmul(fields.T, vectors), axis=0)[0]
+    return values, vectors.conj().T
 
 
 def _eigenfields(
@@ -131,11 +141,10 @@ def _eigenfields(
 
     def leading(segment_hz: Array) -> tuple[Array, Array]:
         frequencies_hz = segment_hz[0] + (segment_hz[1] - segment_hz[0]) * jnp.asarray(along, dtype=float)
-        fields = jax.vmap(_cell_fields, (None, 0, 0, 0))(
-            scene, jnp.asarray(oceans, dtype=float), jnp.asarray(positions, dtype=float), frequencies_hz
-        )
-        values, vectors = jax.vmap(eigh)(einsum("dcr,dcs->crs", fields, fields.conj()) / len(fields))
-        return jnp.maximum(values[:, ::-1][:, : layout.rank], 0.0), vectors[:, :, ::-1][:, :, : layout.rank].conj().mT
+        each = jnp.asarray(oceans, dtype=float), jnp.asarray(positions, dtype=float), frequencies_hz
+        chunk = int(np.clip(_CHUNK_VALUES // (len(corners) * scene.receivers), 1, 32))
+        fields = map_chunks(lambda draw: _cell_fields(scene, *draw), each, chunk)
+        return jax.lax.map(lambda cell: _principal_beams(cell, layout.rank), fields.swapaxes(0, 1))
 
     return jax.lax.map(jax.checkpoint(leading), segments_hz)
 

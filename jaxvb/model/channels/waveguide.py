@@ -31,7 +31,7 @@ from jaxvb.numerics.products import matmul
 MAX_MODES = 2000
 MAX_CELLS = 5000
 _PRIOR_REACH = 4.0  # standard deviations of each prior that the grid is sized for
-_FREQUENCY_MARGIN = 1.02  # for Doppler shifts of the top frequency
+_FREQUENCY_MARGIN = 1.05  # for Doppler shifts of the top frequency
 _MAX_CELL_SKEW = 0.1  # the change of k² across a cell, times its thickness squared
 
 
@@ -283,6 +283,11 @@ class Waveguide(Channel):
         return solve_modes(*self._layers(parameters), frequency_hz, self._grid.modes)
 
     def check(self, frequencies_hz: np.ndarray, positions_m: np.ndarray) -> None:
+        if self._grid is not None and np.max(frequencies_hz) > self._grid.top_frequency_hz:
+            raise InputError(
+                f"The waveguide's modes reach {self._grid.top_frequency_hz:.0f} Hz, and {np.max(frequencies_hz):g} Hz "
+                "is above that; widen the scene's band to cover it."
+            )
         if is_traced((self, positions_m)):
             return
         water_m = _nominal(self.water_depth_m)

@@ -88,13 +88,13 @@ def run_studies(out: Path, quick: bool) -> dict[str, xr.Dataset]:
     snr_db, mismatch = list(range(-30, -5, 2)), [0, 0.2, 0.4, 0.6, SEVERE, 1]
     detectors: dict[str, Any] = MAIN | OTHERS | ABLATIONS
     if quick:
-        counts = {"trials": 32, "calibration_trials": 128, "false_alarm_probability": 0.1}
-        snr_db, mismatch = [WEAK_DB, PAPER_DB], [0, SEVERE]
+        counts = sensitivity.QUICK_COUNTS
+        snr_db, mismatch = [WEAK_DB, PAPER_DB], [SEVERE]
         weights = out / "cnn-stft.npz"
         if not weights.exists():
             jaxvb.train_cnn(jaxvb.load_scene("paper"), weights, steps=100)
         detectors["cnn-stft"] = {"name": "cnn-stft", "weights": str(weights)}
-    sources = ["frequency", "delay", "gain", "combined"][-2 if quick else 0 :]
+    sources = ["frequency", "delay", "gain", "combined"][-1 if quick else 0 :]
     plans: dict[str, tuple[Iterable[str], dict[str, Any]]] = {
         "snr": (STRONGER if quick else MAIN | OTHERS, {"snr_db": snr_db, "mismatch": [0, SEVERE]}),
         "mismatch": (MAIN | ABLATIONS, {"snr_db": [WEAK_DB, ABLATION_DB, PAPER_DB], "mismatch": mismatch}),
@@ -108,11 +108,11 @@ def run_studies(out: Path, quick: bool) -> dict[str, xr.Dataset]:
     return results
 
 
-def convergence(out: Path, windows: int) -> tuple[list[Panel], pd.DataFrame]:
+def convergence(out: Path, windows: int, mismatches: list[float]) -> tuple[list[Panel], pd.DataFrame]:
     """Figure 1, with the paper's own update of α and with our longer steps."""
     fits, rows = {}, []
     for accelerate in (False, True):
-        for mismatch in (0, 0.4, SEVERE):
+        for mismatch in mismatches:
             scene = jaxvb.load_scene("paper", mismatch=mismatch)
             detector = jaxvb.make_detector("vb-emd", scene, accelerate=accelerate)
             fit = detector.fit(jaxvb.simulate(SEED, scene, windows, PAPER_DB))
@@ -129,7 +129,7 @@ def convergence(out: Path, windows: int) -> tuple[list[Panel], pd.DataFrame]:
             )
 
     def draw(accelerate: bool, axes: Axes) -> None:
-        for colour, mismatch in zip(COLOURS, (0, 0.4, SEVERE), strict=False):
+        for colour, mismatch in zip(COLOURS, mismatches, strict=False):
             history = fits[accelerate, mismatch]
             low, middle, high = np.quantile(
                 (history - history[:, :1]) / (history[:, -1:] - history[:, :1]), [0.1, 0.5, 0.9], axis=0
@@ -198,7 +198,7 @@ def tables(studies: dict[str, xr.Dataset]) -> dict[str, pd.DataFrame]:
 def main(out: Path, quick: bool) -> None:
     claim_folder(out, {"format": "jaxvb paper experiment", "format_version": 1, "quick": quick})
     studies = run_studies(out, quick)
-    figure_1, iterations = convergence(out, 16 if quick else 500)
+    figure_1, iterations = convergence(out, 16, [SEVERE]) if quick else convergence(out, 500, [0, 0.4, SEVERE])
     for name, parts in ({"figure-1": figure_1} | figures(studies)).items():
         figure, all_axes = panels(len(parts))
         for axes, (title, draw) in zip(all_axes, parts, strict=True):

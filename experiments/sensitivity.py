@@ -16,6 +16,7 @@ from jaxvb.evaluation.results import interval_text, summary_text
 from jaxvb.plots.study import draw_detection, panels, save_figure
 
 SEED = 2026
+QUICK_COUNTS = {"trials": 64, "calibration_trials": 128, "false_alarm_probability": 0.1}
 BOUND = "true-prior bound"
 DETECTORS = {
     "periodogram": "periodogram",
@@ -40,11 +41,11 @@ STYLES = {
 def run(out: Path, quick: bool = False) -> str:
     """Save the studies and the figure, and return the report."""
     scene = jaxvb.load_scene("paper")
-    many = {"trials": 100, "calibration_trials": 1000} if quick else {"trials": 20_000, "calibration_trials": 100_000}
+    many = QUICK_COUNTS if quick else {"trials": 20_000, "calibration_trials": 100_000}
     fewer = many if quick else {"trials": 5000, "calibration_trials": 20_000}
-    snr_db = np.arange(-30, -15.5, 4 if quick else 1)
+    snr_db = np.array([-32, -24, -16]) if quick else np.arange(-30, -15)
 
-    def study(name: str, detectors: dict, snr_db: object, counts: dict[str, int]) -> xr.Dataset:
+    def study(name: str, detectors: dict, snr_db: object, counts: dict) -> xr.Dataset:
         return jaxvb.run_study(jaxvb.Study(scene, detectors, snr_db, seed=SEED, **counts), out / "studies" / name)
 
     # The bound is another detector at each SNR, with its own threshold. One seed gives them all the same trials.
@@ -54,7 +55,7 @@ def run(out: Path, quick: bool = False) -> str:
     crossing = crossing_db(curve["snr_db"].values, curve[names[0]].values.ravel(), many["trials"])
     # Told the SNR at which it reaches 0.9, it is the bound on SNR90, and can be paired with the others.
     bound = TruePrior(scene, round(float(crossing), 1))
-    fine = study("sensitivity", DETECTORS | {BOUND: bound}, snr_db[snr_db < -19], many)
+    fine = study("sensitivity", DETECTORS | {BOUND: bound}, snr_db[snr_db < -18], many)
     # VB-EMD is slower and far behind, so the first of those trials are enough.
     coarse = study("sensitivity-vb-emd", DETECTORS | {"vb-emd": "vb-emd"}, snr_db[snr_db > -28], fewer)
 

@@ -98,12 +98,14 @@ def train_cnn(
 
 def load_network(scene: Scene, cued: bool, path: str | Path | None) -> Network:
     """The network in a file or else in the cache, where it is trained if need be."""
-    if path is None and not (path := cached_weights(scene, cued)).exists():
+    cached = path is None
+    path = cached_weights(scene, cued) if path is None else Path(path)
+    if cached and not path.exists():
         logging.getLogger("jaxvb").warning("Training cnn-stft for this scene, once. The weights go to %s", path)
         train_cnn(scene, cued=cued)
     shapes, structure = jax.tree.flatten(eqx.filter_eval_shape(Network, jax.random.key(0), len(band_bins(scene)), cued))
     try:
-        with Path(path).open("rb") as file, np.load(file) as arrays:
+        with path.open("rb") as file, np.load(file) as arrays:
             header = dict(json.loads(arrays["header"].item()))
             check_format(header, FORMAT, FORMAT_VERSION, path)
             if header["scene_fingerprint"] != _header(scene, cued)["scene_fingerprint"]:
@@ -145,7 +147,7 @@ def _train(scene: Scene, cued: bool, steps: int, seed: int, progress: Callable[[
 
 
 @eqx.filter_jit
-def _simulate(key: PRNGKeyArray, batch: Array, scene: Scene) -> Float[Array, "pair 2 bin frame"]:
+def _simulate(key: PRNGKeyArray, batch: np.ndarray, scene: Scene) -> Float[Array, "pair 2 bin frame"]:
     whitener, bins = scene.whitener(), band_bins(scene)
 
     def pair(key: PRNGKeyArray) -> Array:

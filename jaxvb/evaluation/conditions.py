@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 import equinox as eqx
-import numpy as np
 
 from jaxvb.errors import InputError
 from jaxvb.model.channels.base import POSITION_PARAMETERS
@@ -43,7 +42,7 @@ def _collapsed(prior: Prior) -> Prior:
     """The prior with no width. It keeps its dimension, so that trials keep their random numbers."""
     if isinstance(prior, Transformed):
         return Transformed(_collapsed(prior.base), prior.function)
-    nominal = np.asarray(prior.nominal)
+    nominal = prior.nominal
     if isinstance(prior, Uniform):
         return Uniform(nominal, nominal)
-    return prior if isinstance(prior, Fixed) else Gaussian(nominal, np.zeros_like(nominal))
+    return prior if isinstance(prior, Fixed) else Gaussian(nominal, 0 * nominal)

@@ -125,7 +125,7 @@ def summary_text(results: xr.Dataset) -> str:
 
     def with_interval(name: str, form: str) -> list[str]:
         values = rows[[name, f"{name}_low", f"{name}_high"]].to_numpy()
-        return [interval_text(*row, form) for row in values]
+        return [interval_text(estimate, low, high, form) for estimate, low, high in values]
 
     columns = {
         "false alarms [95%]": with_interval("false_alarm_rate", ".2g"),

@@ -31,7 +31,7 @@ def _as_list(value: Any) -> Any:
     if not isinstance(value, dict):
         values = value.tolist() if hasattr(value, "tolist") else value
         return list(values) if isinstance(values, list | tuple | range) else [values]
-    numbers = [value.get(key) for key in ("start", "stop", "step")]
+    numbers: list[Any] = [value.get(key) for key in ("start", "stop", "step")]
     if len(value) != 3 or not all(type(number) in (int, float) and math.isfinite(number) for number in numbers):
         raise ValueError("a range takes three numbers: start, stop and step")
     start, stop, step = value["start"], value["stop"], value["step"]

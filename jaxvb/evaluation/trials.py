@@ -173,7 +173,7 @@ def _mesh() -> Mesh:
     return Mesh(np.array(jax.local_devices()), ("trial",))
 
 
-@eqx.filter_jit(compiler_options=COMPILER_OPTIONS)
+@eqx.filter_jit(compiler_options=COMPILER_OPTIONS)  # type: ignore[call-overload]
 def _over_devices(function: Callable[..., Array], shared: Any, *per_trial: Any) -> Array:
     """`function(shared, *per_trial)`, with the leading trial axis split between the local devices."""
     arrays, rest = eqx.partition(shared, eqx.is_array)

@@ -58,7 +58,8 @@ def _draw(axes: Axes, results: xr.Dataset, name: str, along: str, styles: Styles
             continue
         offset = 0.7 * (index + 0.5) / count - 0.35
         errors = np.nan_to_num(np.abs([estimate - low, high - estimate]), posinf=0)
-        axes.errorbar(np.arange(len(places)) + offset, estimate, errors, **style | {"linestyle": "none"})
+        style["linestyle"] = "none"
+        axes.errorbar(np.arange(len(places)) + offset, estimate, errors, **style)
         axes.set_xticks(range(len(places)), [_text(str(place)) for place in places])
         axes.set_xlim(-0.5, len(places) - 0.5)
     axes.set_xlabel(_AXIS_LABELS[along])

@@ -11,6 +11,7 @@ from jaxvb.recordings.tracks import LONGEST_GAP_S, RESOLUTION_HZ, Track
 
 POINT_S = 4  # the step of the tracks that users get
 _LONGEST_FADE_S = 120  # a faint line can go unseen for this long and still be the same one
+_LONGEST_MASKING_S = 25  # and a lasting one for this long, as under a burst of noise
 FREQUENCY, SNR, POWER, BEARING, ELEVATION, AMBIGUOUS = range(6)
 
 
@@ -48,7 +49,9 @@ class Line:
         if 0 <= gap_s <= LONGEST_GAP_S:
             return float(step_hz / (RESOLUTION_HZ + 0.05 * gap_s))
         snr_hz = max(min(self.recent[SNR, -30:].mean(), series[SNR, :30].mean()), 1e-3)
-        return float(2 * step_hz / RESOLUTION_HZ) if 0 < gap_s <= min(120 / snr_hz, _LONGEST_FADE_S) else np.inf
+        masked_s = min(0.15 * (self.stop_s - self.start_s + series.shape[1]), _LONGEST_MASKING_S)
+        allowed_s = max(min(_LONGEST_FADE_S / snr_hz, _LONGEST_FADE_S), masked_s)
+        return float(2 * step_hz / RESOLUTION_HZ) if 0 < gap_s <= allowed_s else np.inf
 
     def extend(self, start_s: int, series: np.ndarray, handover_s: int) -> int:
         """Continue with a track, from `handover_s` if both cover it. Returns how many seconds that adds."""

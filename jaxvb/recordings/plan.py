@@ -44,6 +44,9 @@ class Request:
     def of(cls, scene: Any, geometry: Any, values: dict[str, Any]) -> "Request":
         options = validate(Options, values, "Cannot search")
         cues = [(cue - options.cue_width_hz, cue + options.cue_width_hz) for cue in options.cues_hz]
+        for cue in options.cues_hz:
+            if options.band_hz and not options.band_hz[0] <= cue <= options.band_hz[1]:
+                raise InputError(f"The cue at {cue:g} Hz is outside the band; widen the band, or leave it out.")
         if not options.tracks_before_detecting:
             from jaxvb.detectors.registry import detector_class
 

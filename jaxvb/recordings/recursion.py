@@ -32,7 +32,8 @@ def step_chances(wander_bins: float) -> np.ndarray:
 
 
 def _shifted(values: Array, reach: int) -> list[Array]:
-    padded = jnp.pad(values, reach)
+    # Fused into its uses, the padding would stop them from vectorising.
+    padded = jax.lax.optimization_barrier(jnp.pad(values, reach))
     return [padded[shift : shift + len(values)] for shift in range(2 * reach + 1)]
 
 
@@ -60,7 +61,7 @@ def forward(
         power, slope, at_zero = frame
         moved = sum(chances[move] * values for move, values in enumerate(_shifted(survivors, REACH)))
         nats = birth * slope * power + at_zero * looks_by_bin
-        odds = jnp.exp(jnp.minimum(nats, _MOST_NATS)) * (birth + moved)
+        odds = jax.lax.optimization_barrier(jnp.exp(jnp.minimum(nats, _MOST_NATS)) * (birth + moved))
         return odds / (1 + _DEATH * sum(_shifted(odds, _NEARBY))), odds
 
     return jax.lax.scan(step, survivors, (power, temper * slope, temper * at_zero * looks_by_frame))
@@ -76,33 +77,34 @@ class Path:
 def trace_paths(odds: Float[np.ndarray, "frame bin"], chances: np.ndarray, least_nats: float) -> Iterator[Path]:
     """Follow each peak whose log odds pass `least_nats` back to its birth, or to a path that it branched from."""
     least = np.float32(min(np.exp(least_nats) * _NOISE_ODDS / (2 * _NEARBY + 1), 0.05 / _DEATH))
-    loud_frames = odds.max(axis=1) > least
-    if not loud_frames.any():
-        return
-    width = odds.shape[1]
+    flat, width = odds.ravel(), odds.shape[1]
     moves = np.arange(-REACH, REACH + 1)
-    bins = labels = np.zeros(0, int)
-    visits, count = [], 0
-    for frame in range(np.flatnonzero(loud_frames)[-1], -1, -1):
-        row = odds[frame]
-        if len(bins):
-            options = row.take(bins[:, None] + moves, mode="clip") * chances
-            bins = np.clip(bins + moves[options.argmax(axis=1)], 0, width - 1)
-            # Labels are in order of age, so the longer path keeps a cell that two reach.
-            keep = np.sort(np.unique(bins, return_index=True)[1])
-            keep = keep[options.sum(axis=1)[keep] > _NOISE_ODDS / (2 * _NEARBY + 1)]
-            bins, labels = bins[keep], labels[keep]
-        if loud_frames[frame]:
-            loud = row > least
-            loud.put(bins[:, None] + moves, False, mode="clip")
-            seeds = np.flatnonzero(loud)
-            seeds = seeds[row[seeds] >= row.take(seeds[:, None] + moves, mode="clip").max(axis=1)]
-            bins, labels = np.append(bins, seeds), np.append(labels, count + np.arange(len(seeds)))
-            count += len(seeds)
-        if len(bins):
-            visits.append(np.stack([labels, np.full(len(bins), frame), bins]))
-    table = np.concatenate(visits[::-1], axis=1)
-    labels, frames, bins = table[:, np.argsort(table[0], kind="stable")]
+    cells = np.flatnonzero(flat > least)
+    for move in (1, -1, 2, -2, 3, -3):
+        cells = cells[flat[cells] >= flat.take(cells + move, mode="clip")]
+    if not len(cells):
+        return
+    # All frames step back at once, so the loop lasts only as long as a path takes to rise from the noise.
+    seen, steps = np.zeros(len(flat), bool), []
+    while len(cells):
+        seen[cells] = True
+        options = flat.take(cells[:, None] + (moves - width), mode="clip") * chances
+        born = (cells < width + REACH) | (options.sum(axis=1) < _NOISE_ODDS / (2 * _NEARBY + 1))
+        parents = np.where(born, cells, cells - width + moves[options.argmax(axis=1)])
+        steps.append((cells, parents))
+        cells = np.unique(parents[~seen[parents]])
+    cells, parents = np.concatenate(steps, axis=1)
+    order = np.argsort(cells)
+    cells, ancestors = cells[order], np.searchsorted(cells[order], parents[order])
+    # Each cell belongs to the path of its last descendant.
+    labels = np.arange(len(cells))
+    for _ in range(len(odds).bit_length()):
+        np.maximum.at(labels, ancestors, labels.copy())
+        ancestors = ancestors[ancestors]
+    close = np.diff(cells) <= REACH
+    shadowed = np.append(close & (np.diff(labels) > 0), False) | np.append(False, close & (np.diff(labels) < 0))
+    order = np.argsort(labels, kind="stable")
+    labels, shadowed, (frames, bins) = labels[order], shadowed[order], np.divmod(cells[order], width)
     starts = np.flatnonzero(np.diff(labels, prepend=-1))
 
     def nearby(frames: np.ndarray, bins: np.ndarray) -> np.ndarray:
@@ -118,6 +120,7 @@ def trace_paths(odds: Float[np.ndarray, "frame bin"], chances: np.ndarray, least
     inherited = nearby(frames[starts] - 1, bins[starts])
     before[starts] = surviving(np.where(frames[starts] > 0, inherited, _NOISE_ODDS))
     gains = np.log(total) - before
-    for start, stop in zip(starts, [*starts[1:], len(labels)], strict=True):
-        if np.maximum(gains[start:stop], 0).sum() > least_nats:
-            yield Path(int(frames[start]), bins[start:stop], gains[start:stop])
+    # A twig beside a longer path shares its gains, and is no line of its own.
+    promising = np.add.reduceat(np.maximum(gains, 0) * ~shadowed, starts) > least_nats
+    for start, stop in np.column_stack([starts, [*starts[1:], len(labels)]])[promising]:
+        yield Path(int(frames[start]), bins[start:stop], gains[start:stop])

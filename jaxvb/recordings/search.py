@@ -40,7 +40,7 @@ class _Candidate:
     @property
     def rank(self) -> float:
         """Loud lines fill every bank alike, and the shortest frames follow them least well."""
-        return self.bank.evidence(best_run(self.gains)[2]) * (0.7 if self.bank.coherence_s == 1 else 1)
+        return self.bank.evidence(best_run(self.gains)[2]) * {1: 0.6, 2: 0.85}.get(self.bank.coherence_s, 1)
 
     def part(self, frames: slice) -> "_Candidate":
         series = self.times_s, self.frequency_hz, self.weighted_power, self.nats, self.gains

@@ -188,3 +188,10 @@ def synthesise(cells: Complex[np.ndarray, "channel frame bin"]) -> Complex[np.nd
     frames = scipy.fft.ifft(cells)
     frames *= dual * np.sqrt(np.square(window).sum())
     return (frames[:, :-1, rate_hz:] + frames[:, 1:, :rate_hz]).reshape(len(cells), -1)
+
+
+def analyse(stream: Complex[np.ndarray, " time"], rate_hz: int) -> Complex[np.ndarray, "frame bin"]:
+    """The frames of one stream, as `synthesise` takes them."""
+    window = hann(2 * rate_hz)
+    frames = sliding_window_view(np.pad(stream, rate_hz), len(window))[::rate_hz]
+    return scipy.fft.fft(frames * (window / np.sqrt(np.square(window).sum())))

@@ -16,7 +16,7 @@ from jaxvb.recordings.stretches import Piece, Stretch
 
 COLUMNS = {
     "line": "int64",
-    "file": "str",
+    "file": "string",
     **dict.fromkeys(("start_s", "end_s", "frequency_hz", "low_hz", "high_hz", "drift_hz_per_s"), "float64"),
     **dict.fromkeys(("snr_db_hz", "evidence", "coherence_s"), "float64"),
     **dict.fromkeys(("channel", "family", "harmonic"), "Int64"),
@@ -24,7 +24,7 @@ COLUMNS = {
     "likely_hum": "bool",
     **dict.fromkeys(("level_db_re_1upa", "bearing_deg", "elevation_deg"), "float64"),
     "bearing_ambiguous": "boolean",
-    **dict.fromkeys(("start_time", "end_time", "end_file"), "str"),
+    **dict.fromkeys(("start_time", "end_time", "end_file"), "string"),
     "end_file_s": "float64",
 }
 TRACK_COLUMNS = ("line", "time_s", "frequency_hz", "snr_db_hz", "bearing_deg")
@@ -106,7 +106,7 @@ def track_points(line: Line, stretch: Stretch, points: np.ndarray) -> np.ndarray
 
 def detections_table(rows: list[dict[str, Any]]) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=list(COLUMNS)).sort_values("line", ignore_index=True)
-    return table.astype({name: kind for name, kind in COLUMNS.items() if kind != "str"})
+    return table.astype(COLUMNS)
 
 
 def tracks_table(points: list[np.ndarray]) -> pd.DataFrame:

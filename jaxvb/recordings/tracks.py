@@ -63,11 +63,12 @@ def measure(
         frequency_hz = frequency_hz + np.angle(advance) / (2 * np.pi) * (np.abs(advance) > 8)
     off_centre = np.clip((frequency_hz - whitened.grid.first_hz) * BINS_PER_HZ - bins, -0.7, 0.7)
     response = np.square(np.sinc(off_centre) / (1 - np.square(off_centre)))
-    snr_hz = excess[channel] * NOISE_BANDWIDTH_HZ / response / max(whitened.coverage[channel, seconds].mean(), 0.05)
+    excess_hz, coverage = excess[channel] * NOISE_BANDWIDTH_HZ / response, whitened.coverage[channel, seconds]
     noise_density = whitened.floor[channel, seconds, bins].astype(float) * whitened.density
     # One loud frame's noise would swamp a faint line's level, so quiet frames count for more.
-    weights = np.minimum(np.median(noise_density) / noise_density, 1) ** 2 * (whitened.coverage[channel, seconds] > 0)
-    power = snr_hz * noise_density * weights / max(weights.mean(), 1e-9)
+    weights = coverage * np.minimum(np.median(noise_density) / noise_density, 1) ** 2
+    snr_hz = excess_hz * coverage / max(np.mean(coverage**2), 1e-3)
+    power = excess_hz * noise_density * weights / max(np.mean(weights * coverage), 1e-9)
     return Track(int(seconds[0]), frequency_hz, snr_hz, power, evidence, coherence_s, channel)
 
 
@@ -91,7 +92,9 @@ def broadness(whitened: Whitened, seconds: np.ndarray, frequency_hz: np.ndarray,
     # A loud instant lifts few frames, and a neighbouring line only one side.
     sides = np.minimum(beside, 8 + 4 * np.median(beside)).mean(axis=-1)
     surroundings = uniform_filter1d(around(uniform_filter1d(frequency_hz, 15, mode="nearest")), 4, axis=1)
-    level = np.ones(len(seconds))
+    # Flow noise comes in bursts a few Hz wide, which lift both shoulders for a moment.
+    instant = uniform_filter1d(beside.mean(axis=-1), 3, axis=0, mode="nearest")
+    level = np.maximum(np.minimum(instant.mean(axis=1), 2 * instant.min(axis=1)) - 1, 1)
     for count in {1, round(len(seconds) / 48) or 1}:
         for part in np.array_split(np.arange(len(seconds)), count):
             if len(used := part[live[part]]):
@@ -100,7 +103,21 @@ def broadness(whitened: Whitened, seconds: np.ndarray, frequency_hz: np.ndarray,
                 shoulder = min((left + right) / 2, 1.5 * min(left, right)) - 1.2 * chance
                 trough = surroundings[used].mean(axis=0).min() + 2 * chance
                 level[part] = np.maximum(level[part], max(shoulder, 1 / max(trough, 0.4)))
+    if coherence_s < 4:
+        for part in np.array_split(np.arange(len(seconds)), round(len(seconds) / 48) or 1):
+            level[part] = np.maximum(level[part], _burstiness(whitened, seconds[part], frequency_hz[part].mean()))
     return level
+
+
+def _burstiness(whitened: Whitened, seconds: np.ndarray, frequency_hz: float) -> float:
+    """The level of Gaussian noise whose peaks would be as high as those that most bins have around here."""
+    centre = int(whitened.grid.nearest_bin(np.array(frequency_hz)))
+    frames = slice(max(0, seconds[0] - 45), seconds[-1] + 45)
+    power = whitened.power[frames, max(0, centre - _SURROUNDINGS) : centre + _SURROUNDINGS + 1]
+    levels = np.linspace(1, 10, 40)
+    level = np.interp(np.median(np.clip(power - 3, 0, 30).mean(axis=0)), levels * np.exp(-3 / levels), levels)
+    # Peaks beyond those are commoner still, as in any mixture of levels.
+    return float(max(level - 1 / np.sqrt(len(power)), 1) ** 2)
 
 
 def best_run(nats: np.ndarray) -> tuple[int, int, float]:
@@ -159,6 +176,9 @@ def is_transient(whitened: Whitened, track: Track) -> bool:
     if np.count_nonzero(whitened.coverage.any(axis=0)) < 6:
         return False
     power = np.maximum(track.snr_hz / NOISE_BANDWIDTH_HZ, 0)
+    if power.max() > 1000:  # the abrupt ends of so loud a sound raise the floor, which would hide its length
+        floor = whitened.floor[track.channel, track.seconds, whitened.grid.nearest_bin(track.frequency_hz)]
+        power = power * floor / floor.min()
     loudest = int(np.convolve(power, np.ones(3), "full").argmax())
     rest = np.delete(power, np.arange(max(0, loudest - 2), min(loudest + 1, len(power))))
-    return bool(rest.sum() < min(0.15 * power.sum(), 30 + 1e-3 * power.sum()) or len(rest) == 0)
+    return bool(rest.sum() < min(0.15 * power.sum(), 30 + 0.01 * power.sum()) or len(rest) == 0)

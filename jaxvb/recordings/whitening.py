@@ -8,14 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Complex, Float
-from scipy.ndimage import median_filter, uniform_filter1d
+from scipy.ndimage import maximum_filter1d, median_filter, uniform_filter1d
 
-from jaxvb.recordings.spectra import Grid, Spectra, synthesise
+from jaxvb.recordings.spectra import Grid, Spectra, analyse, synthesise
 
 _LEVEL_BINS = 32  # a frame's level is measured in groups of 16 Hz
 _LEVEL_KEPT = 24  # from the weakest bins of each group
 _SHAPE_FRAMES = 16
 _CLIP = 5.0  # times the floor: what one cell may add to the fine shape
+_CLICK = 20.0  # times the power of its second; Gaussian noise never gets there
 _LEAST_COVERAGE = 0.05
 
 
@@ -38,25 +39,52 @@ def whiten(spectra: Spectra) -> Whitened:
         if not weights.any():
             continue
         live = slice(None) if weights.all() else weights > 0
-        raw = spectra.cells[channel, live]
-        power = np.square(np.abs(raw))
         least = spectra.least_power[channel, live, None] + np.float32(1e-30)
-        share = weights[live, None]
-        estimate = np.maximum(noise_floor((power + least) / share), least)
+        raw, share = spectra.cells[channel], weights[live, None]
+        power = np.square(np.abs(raw[live]))
+        shape, typical = _broad_shape((power + least) / share)
+        if (clicks := _clicks(raw, np.where(typical > 3 * shape, typical, shape))) is not None:
+            raw = raw - clicks
+            power = np.square(np.abs(raw[live]))
+            shape, typical = _broad_shape((power + least) / share)
+        estimate = np.maximum(_floor((power + least) / share, shape, typical), least)
         floor[channel, live] = estimate
-        cells[channel, live] = raw * (1 / np.sqrt(estimate))
+        cells[channel, live] = raw[live] * (1 / np.sqrt(estimate))
         total[live] += power / estimate
     total /= np.maximum(coverage.sum(axis=0), _LEAST_COVERAGE)[:, None]
     return Whitened(spectra.grid, cells, floor, spectra.density, coverage, total)
 
 
-def noise_floor(power: Float[np.ndarray, "frame bin"]) -> Float[np.ndarray, "frame bin"]:
-    """The mean of `power` without its lines."""
-    typical = np.log(power).mean(axis=0) + np.float32(np.euler_gamma)
-    shape = np.exp(uniform_filter1d(median_filter(typical, 41, mode="nearest"), 5, mode="nearest"))
+def _typical(power: np.ndarray, axis: int) -> np.ndarray:
+    """The mean of exponential values, through their logarithms, on which a few loud ones have little effect."""
+    return np.exp(np.log(power).mean(axis=axis) + np.float32(np.euler_gamma))
+
+
+def _broad_shape(power: Float[np.ndarray, "frame bin"]) -> tuple[np.ndarray, np.ndarray]:
+    """The typical power in each bin, without and with its lines."""
+    typical = _typical(power, axis=0)
+    return np.exp(uniform_filter1d(np.log(median_filter(typical, 41, mode="nearest")), 5, mode="nearest")), typical
+
+
+def _clicks(cells: Complex[np.ndarray, "frame bin"], shape: np.ndarray) -> np.ndarray | None:
+    """The part of the cells that comes from instants far louder than their second, if there are any.
+
+    Cutting out a click costs a few milliseconds of sound, where turning down its frames would cost seconds.
+    """
+    rate_hz, scale = cells.shape[1] // 2, np.sqrt(shape)
+    stream = synthesise(cells[None] * (1 / scale))[0]
+    power = np.square(np.abs(stream)).reshape(-1, rate_hz)
+    # The louder of a second and its neighbours, so that a rise in level is no click.
+    level = maximum_filter1d(_typical(power[:, ::4] + np.float32(1e-20), axis=1), 3)[:, None]
+    if not (power.max(axis=1, keepdims=True) > _CLICK * level).any():
+        return None
+    return analyse(stream * maximum_filter1d((power > _CLICK / 2 * level).ravel(), 5), rate_hz) * scale
+
+
+def _floor(power: Float[np.ndarray, "frame bin"], shape: np.ndarray, typical: np.ndarray) -> np.ndarray:
     flattened = power / shape
     # A very loud line and its sidelobes fill a whole group, so bins from nearby stand in for them.
-    is_loud = typical > np.log(3 * shape)
+    is_loud = typical > 3 * shape
     loud, quiet = np.flatnonzero(is_loud), np.flatnonzero(~is_loud)
     flattened[:, loud] = flattened[:, quiet.take(np.searchsorted(quiet, loud) + loud % 24 - 12, mode="clip")]
     floor = _frame_level(flattened)
@@ -143,11 +171,12 @@ def independent_streams(
     cells = cells[live] if len(cells) > 1 else cells
     kept = np.ones(cells.shape[-1] // _LEVEL_BINS, np.float32)
     if len(cells) > 1:
+        # The power that noise alone would have, so that a line only adds a strong direction and weakens no other.
+        scale = np.sqrt(_LEVEL_BINS * coverage[live].sum(axis=1))
         for group in range(len(kept)):
             part = cells[..., group * _LEVEL_BINS : (group + 1) * _LEVEL_BINS]
             snapshots = part.reshape(len(cells), -1)
             covariance = snapshots @ snapshots.conj().T
-            scale = np.sqrt(covariance.diagonal().real) + 1e-15
             values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
             transform = (vectors / np.sqrt(np.maximum(values, 1))) @ vectors.conj().T
             part[:] = (transform @ snapshots).reshape(part.shape)

@@ -46,7 +46,7 @@ class WindowSearch:
         if low_hz <= 0:
             raise InputError(f"{options.detector} searches only frequencies above 0; give a --band of those")
         if scene is None:
-            rate_hz = 2 * scipy.fft.next_fast_len(math.ceil(0.55 * high_hz) + 16, True)
+            rate_hz = 2 * scipy.fft.next_fast_len(math.ceil(high_hz) + 16, True)
             scene = make_scene(rate_hz=rate_hz, samples=rate_hz, band_hz=(low_hz, high_hz))
         elif not scene.dictionary.low_hz - 1 <= low_hz <= high_hz <= scene.dictionary.high_hz + 1:
             raise InputError(f"the band from {low_hz:g} to {high_hz:g} Hz is wider than the scene's; narrow it")

@@ -8,11 +8,9 @@ import scipy.fft
 from jaxtyping import Complex, Float
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jaxvb.recordings.recursion import forward, step_chances
 from jaxvb.recordings.spectra import Grid
 
 TEMPER = 0.7  # frames overlap by half, so each brings about this share of new evidence
-_CHUNK_S = 64
 _LOWEST_FUNDAMENTAL_HZ = 4.0
 
 
@@ -61,15 +59,11 @@ BANKS = (
 
 @dataclass(frozen=True)
 class Spectrogram:
-    """Frame i is centred on `i * coherence_s / 2`. Frames past the end, which fill the last chunk, are empty."""
+    """Frame i is centred on `i * coherence_s / 2`."""
 
     power: Float[np.ndarray, "frame bin"]  # summed over channels; in noise, 1 for each look
     looks: Float[np.ndarray, " frame"]
     coverage: Float[np.ndarray, " frame"]
-
-
-def _chunk_frames(coherence_s: int) -> int:
-    return max(1, round(2 * _CHUNK_S / coherence_s))
 
 
 def spectrogram(
@@ -79,8 +73,7 @@ def spectrogram(
     seconds = coverage.shape[1] - 1
     length = coherence_s * streams.shape[1] // seconds
     count = math.ceil(2 * seconds / coherence_s) + 1
-    chunk = _chunk_frames(coherence_s)
-    centres_s = np.arange(chunk * math.ceil(count / chunk)) * coherence_s / 2
+    centres_s = np.arange(count) * coherence_s / 2
     totals = np.pad(np.cumsum(coverage[:, 1:] + coverage[:, :-1], axis=1) / 2, ((0, 0), (1, 0)))
     ends = [
         np.interp(centres_s + coherence_s * side, np.arange(seconds + 1), total)
@@ -99,7 +92,7 @@ def spectrogram(
         padded = np.pad(stream, (length // 2, count * length // 2 - len(stream)))
         frames = sliding_window_view(padded, length)[:: length // 2]
         for first in range(0, count, step):
-            part = slice(first, min(first + step, count))
+            part = slice(first, first + step)
             magnitude = np.abs(scipy.fft.fft(frames[part], 2 * length))
             magnitude *= magnitude
             magnitude *= gain[part]
@@ -114,18 +107,3 @@ def harmonic_bins(bank: Bank, grid: Grid) -> np.ndarray:
     bins = np.rint(top * (np.arange(1, bank.harmonics + 1)[:, None] / bank.harmonics)).astype(int) - first
     distinct = top >= _LOWEST_FUNDAMENTAL_HZ * bank.harmonics * bank.bins_per_hz
     return np.where((bins >= 0) & distinct, bins, -1)
-
-
-def line_odds(
-    bank: Bank, power: np.ndarray, frames: Spectrogram, looks_by_bin: np.ndarray, channels: int
-) -> Float[np.ndarray, "frame bin"]:
-    """The recursion over all frames, in chunks of one size so that any duration reuses the compiled code."""
-    snr = frames.coverage * np.float32(bank.snr / channels**0.6)
-    chances = step_chances(bank.wander_bins)
-    survivors, chunks = np.zeros(power.shape[1], np.float32), []
-    size = _chunk_frames(bank.coherence_s)
-    for first in range(0, len(power), size):
-        part = slice(first, first + size)
-        survivors, odds = forward(survivors, power[part], frames.looks[part], looks_by_bin, snr[part], TEMPER, chances)
-        chunks.append(odds)
-    return np.concatenate(chunks)

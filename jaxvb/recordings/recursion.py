@@ -8,19 +8,19 @@ This is the Shiryaev-Roberts sum over all start times and paths, in units of the
 bounds the odds, so that a line which has ended is soon forgotten.
 """
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
-
-from jaxvb.inference.line_likelihood import line_log_factor
+from jaxtyping import Float
 
 REACH = 3  # the most bins that a line moves between frames
 _NEARBY = 4
 _DEATH = float(np.exp(-28.0))
+# Threads that both make many short NumPy calls spend their time handing over the GIL.
+_STEPPING = threading.Lock()
+_CACHED_CELLS = 2**16
 _MOST_NATS = 45.0  # for one cell: keeps the odds inside float32
 _NOISE_ODDS = 40.0  # what noise alone keeps in the nearby bins; evidence counts from here
 
@@ -31,40 +31,36 @@ def step_chances(wander_bins: float) -> np.ndarray:
     return (chances / chances.sum()).astype(np.float32)
 
 
-def _shifted(values: Array, reach: int) -> list[Array]:
-    # Fused into its uses, the padding would stop them from vectorising.
-    padded = jax.lax.optimization_barrier(jnp.pad(values, reach))
-    return [padded[shift : shift + len(values)] for shift in range(2 * reach + 1)]
-
-
-@jax.jit
 def forward(
-    survivors: Float[Array, " bin"],
-    power: Float[Array, "frame bin"],
-    looks_by_frame: Float[Array, " frame"],
-    looks_by_bin: Float[Array, " bin"],
-    snr: Float[Array, " frame"],
+    power: Float[np.ndarray, "frame bin"],
+    looks_by_frame: Float[np.ndarray, " frame"],
+    looks_by_bin: Float[np.ndarray, " bin"],
+    snr: Float[np.ndarray, " frame"],
     temper: float,
-    chances: Float[Array, " move"],
-) -> tuple[Float[Array, " bin"], Float[Array, "frame bin"]]:
-    """Advance the recursion, and return the last survivors and all the odds.
+    chances: Float[np.ndarray, " move"],
+) -> Float[np.ndarray, "frame bin"]:
+    """The odds in every cell.
 
-    A cell's `power` sums as many unit exponentials as its two `looks` multiply to. Lines are born only in
-    bins that have looks. `temper` discounts each cell for what it shares with the overlapping frames.
+    A cell's `power` sums as many unit exponentials as its two `looks` multiply to, and its Bayes factor is that
+    of `line_log_factor` for each. Lines are born only in bins that have looks. `temper` discounts each cell for
+    what it shares with the overlapping frames.
     """
-    birth = (looks_by_bin > 0).astype(power.dtype)
-    # The log factor is linear in the power, and adds over looks.
-    at_zero = line_log_factor(0.0, snr)
-    slope = line_log_factor(1.0, snr) - at_zero
-
-    def step(survivors: Array, frame: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        power, slope, at_zero = frame
-        moved = sum(chances[move] * values for move, values in enumerate(_shifted(survivors, REACH)))
-        nats = birth * slope * power + at_zero * looks_by_bin
-        odds = jax.lax.optimization_barrier(jnp.exp(jnp.minimum(nats, _MOST_NATS)) * (birth + moved))
-        return odds / (1 + _DEATH * sum(_shifted(odds, _NEARBY))), odds
-
-    return jax.lax.scan(step, survivors, (power, temper * slope, temper * at_zero * looks_by_frame))
+    birth = (looks_by_bin > 0).astype(np.float32)
+    slope, at_zero = (temper * snr / (1 + snr))[:, None], (temper * np.log1p(snr) * looks_by_frame)[:, None]
+    odds, survivors = np.empty_like(power), np.zeros_like(birth)
+    death = np.full(2 * _NEARBY + 1, _DEATH, np.float32)
+    step = max(1, _CACHED_CELLS // len(birth))
+    for first in range(0, len(power), step):
+        part = slice(first, first + step)
+        factors = np.multiply(power[part], birth, out=odds[part])
+        factors *= slope[part]
+        factors -= at_zero[part] * looks_by_bin
+        np.exp(np.minimum(factors, _MOST_NATS, out=factors), out=factors)
+        with _STEPPING:
+            for row in factors:
+                row *= np.correlate(survivors, chances, "same") + birth
+                survivors = row / (np.correlate(row, death, "same") + 1) if row.max() * _DEATH > 1e-3 else row
+    return odds
 
 
 @dataclass(frozen=True)

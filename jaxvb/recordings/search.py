@@ -7,7 +7,7 @@ from scipy.ndimage import uniform_filter1d
 
 from jaxvb.recordings import banks
 from jaxvb.recordings.banks import BANKS, TEMPER, Bank, Spectrogram
-from jaxvb.recordings.recursion import Path, step_chances, trace_paths
+from jaxvb.recordings.recursion import Path, forward, step_chances, trace_paths
 from jaxvb.recordings.spectra import BINS_PER_HZ
 from jaxvb.recordings.tracks import (
     LONGEST_GAP_S,
@@ -89,23 +89,24 @@ class _Search:
             # The last bin is in the margin, so it is never searched.
             members = np.where(line_looks[members] > 0, members, -1)
             self._hide_taken(bank, frames, line_looks)
-            power = frames.power.take(members[0], axis=1)
-            for bins in members[1:]:
-                power += frames.power.take(bins, axis=1)
+            power = frames.power * (members[-1] >= 0)
+            for bins in members[:-1]:
+                power += frames.power.take(bins % power.shape[1], axis=1, mode="clip")
             looks = line_looks[members].sum(axis=0) * ((members >= 0).sum(axis=0) > 1)
-        odds = banks.line_odds(bank, power, frames, looks.astype(np.float32), channels)
+        snrs, chances = frames.coverage * np.float32(bank.snr / channels**0.6), step_chances(bank.wander_bins)
+        odds = forward(power, frames.looks, looks.astype(np.float32), snrs, TEMPER, chances)
 
         def candidate(path: Path) -> _Candidate:
             index = path.first_frame + np.arange(len(path.bins))
             bins = path.bins[None] if bank.harmonics == 1 else members[:, path.bins]
-            snr = frames.coverage[index] * bank.snr / channels**0.6
+            snr = snrs[index]
             weighted = TEMPER * snr / (1 + snr) * frames.power[index, bins] * (line_looks[bins] > 0)
             nats = weighted - TEMPER * np.log1p(snr) * frames.looks[index] * line_looks[bins]
             ratios = np.arange(1, bank.harmonics + 1)[:, None] / bank.harmonics
             frequency_hz = ratios * (grid.first_hz + path.bins / bank.bins_per_hz)
             return _Candidate(bank, index * bank.hop_s, frequency_hz, weighted, nats, path.gains)
 
-        paths = trace_paths(odds, step_chances(bank.wander_bins), bank.log_odds(self.threshold))
+        paths = trace_paths(odds, chances, bank.log_odds(self.threshold))
         return [candidate(path) for path in paths]
 
     def _hide_taken(self, bank: Bank, frames: Spectrogram, line_looks: np.ndarray) -> None:

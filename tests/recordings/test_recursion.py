@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy.stats import expon
 
+from jaxvb.inference.line_likelihood import line_log_factor
 from jaxvb.recordings.recursion import REACH, forward, step_chances, trace_paths
 from jaxvb.recordings.spectra import Grid, short_spectra, synthesise
 from jaxvb.recordings.stretches import sound_of
@@ -17,14 +17,12 @@ from jaxvb.recordings.whitening import whiten
 def odds_of(power, snr, chances):
     frames, bins = power.shape
     ones = np.ones(frames, np.float32)
-    return np.asarray(
-        forward(np.zeros(bins, np.float32), power, ones, np.ones(bins, np.float32), snr * ones, 1.0, chances)[1]
-    )
+    return forward(power, ones, np.ones(bins, np.float32), snr * ones, 1.0, chances)
 
 
 def test_odds_are_the_sum_over_all_births_and_paths():
     power, chances = np.random.default_rng(0).exponential(2, (4, 6)).astype(np.float32), step_chances(1.2)
-    factors = expon.pdf(power, scale=1 + 3) / expon.pdf(power)
+    factors = np.exp(line_log_factor(power, 3.0))
     exact = np.zeros(6)
     for birth in range(4):
         for path in itertools.product(range(6), repeat=4 - birth):

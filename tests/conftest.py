@@ -15,3 +15,11 @@ def data_folder():
     if not folder or not Path(folder).is_dir():
         pytest.skip("JAXVB_TEST_DATA does not name a folder of real recordings")
     return Path(folder)
+
+
+@pytest.fixture
+def float64():
+    import jax
+
+    with jax.enable_x64(True):
+        yield

@@ -37,6 +37,10 @@ class Detector(eqx.Module):
     def __hash__(self) -> int:
         return id(self)  # arrays have no hash, and `jax.jit(detector.score)` needs one
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The cache holds tree structures that do not survive the way to a worker.
+        return {name: value for name, value in self.__dict__.items() if name != "_cache"}
+
     def prepare(self) -> Any:
         """Arrays that depend on the scene but not on the window. A pure function; its result is cached."""
         return None

@@ -19,7 +19,7 @@ from jaxvb.inference.source_posterior import SourcePosterior, source_posterior
 from jaxvb.inference.spectrum import MAX_GRID_VALUES, BandSpectrum, band_grid
 from jaxvb.model.scene import Scene
 from jaxvb.model.signature import Signature
-from jaxvb.numerics.checks import require, require_choice, require_count
+from jaxvb.numerics.checks import numbers, require, require_choice, require_count
 
 MAX_HARMONICS = 64
 MAX_CUED_OFFSETS = 16_384
@@ -64,7 +64,7 @@ class Evidence(Detector):
         draws: int = 512,
     ) -> None:
         require_choice("noise_level", noise_level, ("known", "unknown"))
-        strengths = np.asarray(strengths_db, dtype=float).ravel()
+        strengths = numbers("strengths_db", strengths_db).ravel()
         require_count("The length of strengths_db", strengths.size)
         require("strengths_db", strengths, lambda values: np.abs(values) <= 60, "within ±60 dB")
         for option, value in (("max_harmonics", max_harmonics), ("max_lines", max_lines)):

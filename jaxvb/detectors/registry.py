@@ -7,7 +7,7 @@ from typing import Any
 from jaxvb.detectors.base import Detector
 from jaxvb.errors import InputError, suggest
 from jaxvb.model.scene import Scene
-from jaxvb.numerics.checks import require_choice
+from jaxvb.numerics.checks import require_choice, require_type
 
 # Module and class. They load on use, so that one detector does not pay for another's imports.
 DETECTORS = {
@@ -29,10 +29,13 @@ def detector_class(name: str, options: dict[str, Any]) -> Any:
     require_choice("detector", name, DETECTORS)
     module, class_name = DETECTORS[name]
     detector = getattr(import_module(f"jaxvb.detectors.{module}"), class_name)
-    known = set(inspect.signature(detector.__init__).parameters) - {"self", "scene"}
-    for option in options.keys() - known:
-        remedy = suggest(option, known) if known else "it takes none."
-        raise InputError(f"{name} has no option '{option}'; {remedy}")
+    known = dict(list(inspect.signature(detector.__init__).parameters.items())[2:])  # after self and scene
+    for option, value in options.items():
+        if option not in known:
+            raise InputError(
+                f"{name} has no option '{option}'; {suggest(option, known) if known else 'it takes none.'}"
+            )
+        require_type(option, value, known[option].annotation)
     return detector
 
 

@@ -27,7 +27,7 @@ from jaxvb.numerics.zoom import FineGrid
 
 _MAX_PROBE_NODES = 1024
 
-Table = Float[Array, "frequency 2*receiver"]
+Table = Float[Array, "receiver frequency 2"]
 Terms = tuple[Split, Square]  # something linear in the atoms or the channel, [receiver, atom], and its square
 
 
@@ -71,7 +71,7 @@ def _count_nodes(scene: Scene, dictionary: Dictionary) -> int:
     responses = evaluate_now(_responses, scene.without_original(), oceans, probes_hz).astype(complex)
     tolerance = 1e-10 if jax.config.read("jax_enable_x64") else 3e-5
     needed = max(interpolation.nodes_needed(values, tolerance) for values in (responses, np.abs(responses) ** 2))
-    return -(-needed // 8) * 8 if needed < 0.8 * count else 0
+    return -(-needed // 16) * 16 if needed < 0.8 * count else 0
 
 
 def _responses(scene: Scene, oceans: Array, frequencies_hz: Array) -> Array:
@@ -129,7 +129,7 @@ class FactoredModel(eqx.Module):
     def table(self, window: Inexact[Array, "receiver time"]) -> Table:
         """All that the model needs of a window: splines of the real and imaginary parts of eᴴR⁻¹y."""
         sums = Split.of(self.spectrum(window)) * jnp.sqrt(self.spectrum.gain)[None]
-        return interpolation.spline_coefficients(jnp.concatenate([sums.real, sums.imag]).T)
+        return jax.vmap(interpolation.spline_coefficients)(jnp.stack([sums.real, sums.imag], axis=-1))
 
     def doppler(self, theta: Float[Array, " dimension"]) -> Float[Array, ""]:
         prior, reach = self.doppler_prior, self.layout.doppler_reach
@@ -145,7 +145,8 @@ class FactoredModel(eqx.Module):
         grid, atoms_hz, doppler = self.layout.grid, self.layout.dictionary.frequencies_hz, self.doppler(theta)
         whole, part = np.divmod(atoms_hz / grid.step_hz - grid.first_step, 1)
         offset = jnp.asarray(part, dtype=float) + jnp.asarray(atoms_hz / grid.step_hz, dtype=float) * doppler
-        sums = Split(*jnp.split(interpolation.spline(table, whole.astype(np.int32), offset), 2))
+        parts = jax.vmap(lambda rows: interpolation.spline(rows, whole.astype(np.int32), offset))(table)
+        sums = Split(parts[:, 0], parts[:, 1])
         if self.gain_series is None:
             return sums, self.whitener.time.gram(atoms_hz, doppler)
         return sums, interpolation.chebyshev_series(self.gain_series, doppler / self.layout.series_span)

@@ -18,7 +18,8 @@ from jaxvb.model.scene import Scene
 from jaxvb.numerics.checks import require_choice
 from jaxvb.numerics.phasor import power
 from jaxvb.numerics.planning import evaluate_now
-from jaxvb.numerics.products import matmul, real_matmul, short_sum
+from jaxvb.numerics.products import matmul, real_matmul
+from jaxvb.numerics.short_axis import short_sum
 from jaxvb.numerics.split import Split
 
 MAX_FULL_ATOMS = 8192

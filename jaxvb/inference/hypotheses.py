@@ -21,7 +21,8 @@ from jaxvb.model.priors import Uniform
 from jaxvb.model.scene import Scene
 from jaxvb.model.signature import Signature
 from jaxvb.numerics.batching import batch_last
-from jaxvb.numerics.products import log_sum_exp, short_sum
+from jaxvb.numerics.products import log_sum_exp
+from jaxvb.numerics.short_axis import short_sum
 from jaxvb.numerics.zoom import FineGrid
 
 SINGLE, SEVERAL, FAMILY = 0.28, 0.04, 0.68  # prior probabilities of a blind search's hypotheses

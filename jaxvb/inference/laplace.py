@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.lax.linalg import cholesky
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Float
 
@@ -72,7 +73,7 @@ def _covariance_factor(information: Float[Array, "dimension dimension"]) -> Floa
     enough = 1 + jnp.max(jnp.abs(information).sum(1) - jnp.abs(diagonal) - diagonal)
     shares = jnp.array([0.0, 1 / 32])
     trials = (information + margin / 2)[None] + (shares * enough - _LEAST_PRECISION)[:, None, None] * identity[None]
-    works = jnp.isfinite(jnp.linalg.cholesky(jax.lax.stop_gradient(trials))[:, -1, -1])
+    works = jnp.isfinite(cholesky(jax.lax.stop_gradient(trials), symmetrize_input=False)[:, -1, -1])
     loaded = information + margin + jnp.min(jnp.where(works, shares, 1.0)) * enough * identity
     # Factoring in reverse order makes the inverse of the factor lower triangular.
     reversed_factor = jnp.linalg.cholesky(loaded[::-1, ::-1])

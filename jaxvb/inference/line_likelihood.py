@@ -10,7 +10,8 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxvb.numerics.products import log_sum_exp, short_sum
+from jaxvb.numerics.products import log_sum_exp
+from jaxvb.numerics.short_axis import short_sum
 
 
 def line_log_factor(power: Float[ArrayLike, "..."], snr: Float[ArrayLike, "..."]) -> Float[Array, "..."]:

@@ -13,7 +13,7 @@ from jaxvb.inference.gram import Coefficients, Square
 from jaxvb.inference.laplace import laplace_step
 from jaxvb.inference.sigma_points import Averaged, Normal, average_product, sigma_average
 from jaxvb.numerics.phasor import power
-from jaxvb.numerics.products import short_sum
+from jaxvb.numerics.short_axis import short_sum
 from jaxvb.numerics.split import Split
 
 

@@ -13,7 +13,7 @@ from scipy.fft import next_fast_len
 from jaxvb.errors import InputError, check_limit
 from jaxvb.model.sampling import Sampling
 from jaxvb.model.whitening import CholeskyWhitener, FilterWhitener, TimeWhitener, Whitener
-from jaxvb.numerics.checks import float_array, is_traced, require, require_positive
+from jaxvb.numerics.checks import float_array, is_traced, require, require_positive, require_single
 from jaxvb.numerics.normal import standard_normal
 from jaxvb.numerics.products import matmul
 
@@ -57,6 +57,7 @@ class Noise(eqx.Module):
         if (matrix is None) == (length_m is None):
             raise InputError("Give either a receiver correlation matrix or a correlation length, and not both.")
         if length_m is not None:
+            require_single(correlation_length_m=length_m)
             require_positive("correlation_length_m", length_m)
         values = (
             None if matrix is None else _cholesky("The receiver correlation", matrix),
@@ -193,15 +194,20 @@ class CovarianceNoise(Noise):
             )
 
 
-def white_noise(variance: ArrayLike = 1.0) -> AutoregressiveNoise:
+def _std(variance: ArrayLike) -> ArrayLike:
+    require_single(variance=variance)
     require_positive("variance", variance)
-    return AutoregressiveNoise(variance**0.5)
+    return variance**0.5
+
+
+def white_noise(variance: ArrayLike = 1.0) -> AutoregressiveNoise:
+    return AutoregressiveNoise(_std(variance))
 
 
 def ar1_noise(correlation: ArrayLike, variance: ArrayLike = 1.0) -> AutoregressiveNoise:
     """Covariance variance·correlation^|i - j|, as in (87)."""
-    require_positive("variance", variance)
-    return AutoregressiveNoise(variance**0.5, [correlation])
+    require_single(correlation=correlation)
+    return AutoregressiveNoise(_std(variance), [correlation])
 
 
 def covariance_noise(matrix: Inexact[ArrayLike, "time time"]) -> CovarianceNoise:

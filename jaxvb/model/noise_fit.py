@@ -6,7 +6,7 @@ from scipy.fft import irfft
 
 from jaxvb.errors import InputError
 from jaxvb.model.noise import AutoregressiveNoise
-from jaxvb.numerics.checks import require, require_count, require_positive
+from jaxvb.numerics.checks import numbers, require, require_count, require_positive
 
 MAX_ORDER = 512
 _FLOOR = 1e-9  # of the mean density: float32 cannot whiten a wider range
@@ -19,7 +19,7 @@ def spectrum_noise(frequencies_hz: ArrayLike, levels_db: ArrayLike, rate_hz: flo
     Levels are joined by straight lines, and stay constant outside the frequencies given. Complex noise has
     the same density at negative frequencies. The variance is the integral from 0 to rate_hz / 2.
     """
-    frequencies, levels = np.asarray(frequencies_hz, dtype=float), np.asarray(levels_db, dtype=float)
+    frequencies, levels = numbers("frequencies_hz", frequencies_hz), numbers("levels_db", levels_db)
     if frequencies.ndim != 1 or frequencies.shape != levels.shape or frequencies.size == 0:
         raise InputError(
             f"The noise spectrum has {frequencies.size} frequencies and {levels.size} levels; give one level for each."
@@ -28,9 +28,7 @@ def spectrum_noise(frequencies_hz: ArrayLike, levels_db: ArrayLike, rate_hz: flo
     require("The noise spectrum's levels_db", levels)
     require_positive("rate_hz", rate_hz)
     order = np.argsort(frequencies)
-    density = 10 ** (
-        np.interp(np.linspace(0, rate_hz / 2, _GRID + 1), frequencies[order], levels[order]) / 10
-    )
+    density = 10 ** (np.interp(np.linspace(0, rate_hz / 2, _GRID + 1), frequencies[order], levels[order]) / 10)
     return _fit(density * rate_hz / 2, MAX_ORDER, cost_per_order=1e-7)
 
 
@@ -46,9 +44,7 @@ def estimate_noise(samples: ArrayLike, max_order: int = MAX_ORDER) -> Autoregres
     require_count("max_order", max_order, at_least=0)
     require("The noise samples", np.abs(values))
     if values.shape[-1] < 16:
-        raise InputError(
-            f"The noise samples have shape {values.shape}; give at least 16 along the last axis."
-        )
+        raise InputError(f"The noise samples have shape {values.shape}; give at least 16 along the last axis.")
     length = min(values.shape[-1], 8 * MAX_ORDER) // 2 * 2
     rows = values.reshape(-1, values.shape[-1])
     density = np.zeros(length // 2 + 1)

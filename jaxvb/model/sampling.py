@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from jaxvb.errors import InputError, check_limit
-from jaxvb.numerics.checks import require, require_count, require_positive
+from jaxvb.numerics.checks import numbers, require, require_count, require_positive
 
 MAX_WINDOW_VALUES = 2**26
 MAX_ATOMS = 1_000_000
@@ -24,9 +24,7 @@ class Sampling:
     def __post_init__(self) -> None:
         require_positive("rate_hz", self.rate_hz)
         require_count("samples", self.samples, at_least=2)
-        check_limit(
-            "samples in a window", self.samples, MAX_WINDOW_VALUES, "shorten the window or lower the rate"
-        )
+        check_limit("samples in a window", self.samples, MAX_WINDOW_VALUES, "shorten the window or lower the rate")
 
     @property
     def duration_s(self) -> float:
@@ -49,15 +47,13 @@ class Dictionary:
 
     def __post_init__(self) -> None:
         require_positive("The band", [self.low_hz, self.high_hz])
-        require(
-            "The band's top", self.high_hz, lambda high: high >= self.low_hz, f"at least {self.low_hz:g} Hz"
-        )
+        require("The band's top", self.high_hz, lambda high: high >= self.low_hz, f"at least {self.low_hz:g} Hz")
         require_positive("spacing_hz", self.spacing_hz)
         check_limit("atoms", self.size, MAX_ATOMS, "narrow the band or widen spacing_hz")
 
     @classmethod
     def of(cls, frequencies_hz: np.typing.ArrayLike) -> "Dictionary":
-        listed = np.unique(np.asarray(frequencies_hz, dtype=float))
+        listed = np.unique(numbers("frequencies_hz", frequencies_hz))
         if listed.size == 0:
             raise InputError("frequencies_hz is empty; list at least one frequency.")
         require_positive("frequencies_hz", listed)

@@ -19,7 +19,7 @@ from jaxvb.model.noise import Noise, white_noise
 from jaxvb.model.sampling import MAX_WINDOW_VALUES, Dictionary, Sampling
 from jaxvb.model.target import Target
 from jaxvb.model.whitening import Whitener, atoms
-from jaxvb.numerics.checks import float_array, is_traced, require
+from jaxvb.numerics.checks import float_array, is_traced, require, require_single
 
 MAX_RECEIVERS = 1024
 MAX_DOPPLER = 0.2
@@ -66,9 +66,7 @@ class Scene(eqx.Module):
 
     def _check_sizes(self) -> None:
         if self.positions_m.ndim != 2 or self.positions_m.shape[1] != 3 or not len(self.positions_m):
-            raise InputError(
-                f"positions_m has shape {self.positions_m.shape}; give one [x, y, z] for each receiver."
-            )
+            raise InputError(f"positions_m has shape {self.positions_m.shape}; give one [x, y, z] for each receiver.")
         check_limit("receivers", self.receivers, MAX_RECEIVERS, "split the array")
         check_limit(
             "samples in a window, over all receivers,",
@@ -79,15 +77,14 @@ class Scene(eqx.Module):
 
     def _check_values(self) -> None:
         require("positions_m", self.positions_m)
+        require_single(mismatch=self.mismatch)
         require("mismatch", self.mismatch, lambda value: value >= 0, "zero or more")
         reach = self.doppler_reach
         require("The Doppler factor ν", reach, lambda value: value <= MAX_DOPPLER, f"within ±{MAX_DOPPLER}")
         nyquist_hz = self.sampling.rate_hz / 2
         below_nyquist = f"below the Nyquist frequency, {nyquist_hz:g} Hz: lower it or raise the rate"
         require("The band's top", self.dictionary.high_hz, lambda high: high < nyquist_hz, below_nyquist)
-        require(
-            "tones_hz", self.target.tones_hz, lambda tones: tones * (1 + reach) < nyquist_hz, below_nyquist
-        )
+        require("tones_hz", self.target.tones_hz, lambda tones: tones * (1 + reach) < nyquist_hz, below_nyquist)
         positions_m = np.asarray(self.positions_m)
         self.noise.check(self.sampling, positions_m)
         frequencies_hz = np.append(self.dictionary.frequencies_hz, self.target.tones_hz)
@@ -113,9 +110,7 @@ class Scene(eqx.Module):
         """A copy that forgets its first values, so that scenes of one shape share compiled code."""
         copy = object.__new__(Scene)
         for field in dataclasses.fields(self):
-            object.__setattr__(
-                copy, field.name, None if field.name == "_original" else getattr(self, field.name)
-            )
+            object.__setattr__(copy, field.name, None if field.name == "_original" else getattr(self, field.name))
         return copy
 
     @cached_property
@@ -156,8 +151,7 @@ class Scene(eqx.Module):
         priors = {name: prior for name, prior in self.channel.priors().items() if prior.dimension}
         ends = np.cumsum([prior.dimension for prior in priors.values()]).tolist()
         return {
-            name: slice(end - prior.dimension, end)
-            for (name, prior), end in zip(priors.items(), ends, strict=True)
+            name: slice(end - prior.dimension, end) for (name, prior), end in zip(priors.items(), ends, strict=True)
         }
 
     def channel_parameters(self, standard: Float[Array, " dimension"]) -> Parameters:
@@ -196,10 +190,7 @@ def forward_operator(
     Time counts from the window's centre. Real samples are 2·Re(A·x).
     """
     frequencies_hz = scene.dictionary.frequencies_hz
-    return (
-        scene.response(standard, frequencies_hz)[:, None]
-        * atoms(scene.sampling, frequencies_hz, doppler).T[None]
-    )
+    return scene.response(standard, frequencies_hz)[:, None] * atoms(scene.sampling, frequencies_hz, doppler).T[None]
 
 
 def make_scene(
@@ -225,13 +216,9 @@ def make_scene(
         dictionary = Dictionary.of(frequencies_hz)
     elif frequencies_hz is None and np.shape(band_hz) == (2,):  # type: ignore[arg-type]
         low_hz, high_hz = map(float, band_hz)  # type: ignore[arg-type]
-        dictionary = Dictionary(
-            low_hz, high_hz, 1 / sampling.duration_s if spacing_hz is None else spacing_hz
-        )
+        dictionary = Dictionary(low_hz, high_hz, 1 / sampling.duration_s if spacing_hz is None else spacing_hz)
     else:
-        raise InputError(
-            f"band_hz is {band_hz!r}; give either band_hz = [low, high] or a list of frequencies_hz."
-        )
+        raise InputError(f"band_hz is {band_hz!r}; give either band_hz = [low, high] or a list of frequencies_hz.")
     return Scene(
         sampling,
         dictionary,

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxvb.errors import InputError
 from jaxvb.model.scene import Scene
-from jaxvb.numerics.checks import require, require_count, require_positive
+from jaxvb.numerics.checks import numbers, require, require_count, require_positive, require_single
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,10 @@ class Signature:
     locked: bool = False
 
     def __init__(self, lines_hz: Iterable[float], tolerance_hz: float, locked: bool = False) -> None:
-        lines = np.asarray(lines_hz, dtype=float).ravel()
+        lines = numbers("lines_hz", lines_hz).ravel()
         if not lines.size:
             raise InputError("A signature has no lines; give at least one frequency.")
+        require_single(tolerance_hz=tolerance_hz)
         require_positive("A signature's lines_hz", lines)
         require(
             "tolerance_hz",

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxvb.errors import InputError
 from jaxvb.model.priors import Prior, Uniform, as_prior
-from jaxvb.numerics.checks import float_array, require, require_positive
+from jaxvb.numerics.checks import float_array, numbers, require, require_positive, require_single
 
 PAPER_DOPPLER = 2 / 320
 
@@ -32,7 +32,7 @@ class Target(eqx.Module):
         tolerance_hz: float | None = None,
         doppler: Prior | float | None = None,
     ) -> None:
-        self.tones_hz = tuple(np.asarray(tones_hz, dtype=float).ravel().tolist())
+        self.tones_hz = tuple(numbers("tones_hz", tones_hz).ravel().tolist())
         require_positive("tones_hz", self.tones_hz)
         self.amplitudes = float_array(np.ones(len(self.tones_hz)) if amplitudes is None else amplitudes)
         if self.amplitudes.shape != (len(self.tones_hz),):
@@ -51,6 +51,7 @@ class Target(eqx.Module):
                 raise InputError(
                     "tolerance_hz needs tones_hz and replaces doppler; give tones, and only one of the two."
                 )
+            require_single(tolerance_hz=tolerance_hz)
             require("tolerance_hz", tolerance_hz, lambda value: value >= 0, "zero or more")
             reach = tolerance_hz / self.tones_hz[0]
         self.doppler = Uniform(-reach, reach) if doppler is None else as_prior(doppler)

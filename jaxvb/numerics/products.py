@@ -21,21 +21,6 @@ def real_matmul(
     return jax.lax.complex(matmul(values.real, matrix), matmul(values.imag, matrix))
 
 
-@jax.custom_jvp
-def short_sum(values: Inexact[Array, "term ..."]) -> Inexact[Array, "..."]:
-    """The sum over a short first axis, written out.
-
-    On the CPU, XLA hands a reduction and all that feeds it to an interpreter that is tens of times slower.
-    """
-    if not 0 < len(values) <= 32:
-        return values.sum(0)
-    return reduce(operator.add, jnp.unstack(values))
-
-
-# The transpose of a plain sum is a broadcast, while that of the written-out one is a slow concatenation.
-short_sum.defjvps(lambda tangent, total, values: tangent.sum(0))
-
-
 def log_sum_exp(terms: Sequence[Float[Array, "..."]]) -> Float[Array, "..."]:
     """ln Σ exp(term) over a few arrays, elementwise and without stacking them."""
     largest, others = terms[0], []

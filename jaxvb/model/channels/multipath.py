@@ -10,9 +10,10 @@ from jaxtyping import Array, ArrayLike, Complex, Float
 from jaxvb.errors import InputError, check_limit
 from jaxvb.model.channels.base import Channel, Parameters
 from jaxvb.model.priors import Prior, as_prior
-from jaxvb.numerics.checks import float_array, require, require_positive
+from jaxvb.numerics.checks import float_array, require, require_positive, require_single
 from jaxvb.numerics.phasor import cos_sin
-from jaxvb.numerics.products import short_sum
+from jaxvb.numerics.short_axis import short_copies, short_sum
+from jaxvb.numerics.split import Split
 
 MAX_PATHS = 500
 
@@ -78,6 +79,7 @@ class Multipath(Channel):
         require("gains", self.gains, lambda gains: (gains >= 0) & gains.any(), "zero or more, and not all zero")
         require("phases_rad", self.phases_rad)
         require("depth_sensitivity", self.depth_sensitivity, lambda sine: np.abs(sine) <= 1, "from -1 to 1")
+        require_single(sound_speed_m_s=self.sound_speed_m_s)
         require_positive("sound_speed_m_s", self.sound_speed_m_s)
         for name in ("sound_speed_error_m_s", "depth_error_m", "bearing_deg"):
             if getattr(self, name).shape:
@@ -93,13 +95,15 @@ class Multipath(Channel):
         north, east = cos_sin(parameters["bearing_deg"] / 360)
         toward_source_m = positions_m[:, 0] * east + positions_m[:, 1] * north
         cosine = jnp.sqrt(jnp.maximum(1 - sine**2, 1e-12))
-        offsets_m = jnp.outer(sine, positions_m[:, 2] + parameters["depth_error_m"]) - jnp.outer(
-            cosine, toward_source_m
-        )
+        offsets_s = (jnp.outer(sine, positions_m[:, 2]) - jnp.outer(cosine, toward_source_m)) / speed
         delays_s = self.delays_s * (1 - parameters["sound_speed_error_m_s"] / speed) + parameters["delay_error_s"]
+        first_arrivals_s = delays_s + sine * parameters["depth_error_m"] / speed + offsets_s[:, 0]
+        cycles = self.phases_rad[:, None] / (2 * np.pi) - first_arrivals_s[:, None] * frequencies_hz[None]
         gains = self.gains * jnp.exp(parameters["gain_error_db"] * (math.log(10) / 20))
-        arrivals_s = delays_s[:, None] + offsets_m / speed
-        cos, sin = cos_sin(
-            self.phases_rad[:, None, None] / (2 * np.pi) - arrivals_s[:, :, None] * frequencies_hz[None, None]
-        )
-        return jax.lax.complex(short_sum(gains[:, None, None] * cos), short_sum(gains[:, None, None] * sin))
+        # One broadcast for both parts leaves the gradient one sum over frequency, not two.
+        paths = Split(*cos_sin(cycles)) * jnp.broadcast_to(gains[:, None], cycles.shape)
+        paths = jax.tree.map(lambda part: short_copies(part, len(positions_m), axis=1), paths)
+        if len(positions_m) > 1:
+            # Kept apart, the steering across the array is the same in every ocean and needs no derivative.
+            paths = paths * Split(*cos_sin((offsets_s[:, :1] - offsets_s)[:, :, None] * frequencies_hz[None, None]))
+        return jax.tree.map(short_sum, paths).joined()

@@ -10,7 +10,7 @@ from jaxvb.model.channels.checks import require_scalar, require_speed
 from jaxvb.model.priors import Prior, Uniform, as_prior
 from jaxvb.numerics.checks import require
 from jaxvb.numerics.phasor import cos_sin, phasor
-from jaxvb.numerics.products import short_sum
+from jaxvb.numerics.short_axis import short_sum
 
 
 def any_bearing() -> Prior:

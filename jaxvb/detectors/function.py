@@ -38,9 +38,9 @@ class HostFunctionDetector(FunctionDetector):
     def score(self, windows: Inexact[ArrayLike, "... time"]) -> Float[Array, "..."]:
         flat, leading = flatten_windows(self.scene, np.asarray(windows))
         flat = flat.astype(np.result_type(flat, np.float32)).reshape(-1, *self.scene.window_shape)
-        scores = jnp.asarray(self.score_each(flat).reshape(leading))
+        scores = self.score_each(flat).reshape(leading)
         check_finite(self, scores, leading, windows)
-        return scores
+        return jnp.asarray(scores)
 
 
 def function_detector(function: Callable[..., Any], scene: Scene, *, cued: bool = False) -> FunctionDetector:

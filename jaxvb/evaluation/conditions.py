@@ -6,6 +6,7 @@ import equinox as eqx
 
 from jaxvb.errors import InputError
 from jaxvb.model.channels.base import POSITION_PARAMETERS
+from jaxvb.model.channels.multipath import Multipath
 from jaxvb.model.priors import Fixed, Gaussian, Prior, Transformed, Uniform
 from jaxvb.model.scene import Scene
 from jaxvb.numerics.checks import require_choice
@@ -22,7 +23,8 @@ def with_uncertainty(scene: Scene, source: str) -> Scene:
     """
     ocean = [name for name in scene.channel_slices() if name not in POSITION_PARAMETERS]
     sources: dict[str, Collection[str]] = {"combined": ocean, "frequency": (), "environment": ocean}
-    sources |= {group: names for group, names in _GROUPS.items() if set(names) & set(ocean)}
+    if isinstance(scene.channel, Multipath):
+        sources |= {group: names for group, names in _GROUPS.items() if set(names) & set(ocean)}
     sources |= {name: (name,) for name in ocean}
     if source in _GROUPS and source not in sources:
         raise InputError(f"uncertainty is '{source}', but this channel has none; choose from {', '.join(sources)}.")

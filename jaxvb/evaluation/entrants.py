@@ -1,12 +1,9 @@
 """The detectors of a study, as the user lists them."""
 
-import inspect
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-
-import pydantic
 
 from jaxvb.detectors.base import Detector
 from jaxvb.detectors.function import function_detector
@@ -14,6 +11,7 @@ from jaxvb.detectors.registry import detector_class, make_detector
 from jaxvb.errors import InputError, check_limit, suggest
 from jaxvb.evaluation.calibration import CalibratedDetector
 from jaxvb.model.scene import Scene
+from jaxvb.numerics.checks import require_type
 
 MAX_DETECTORS = 100
 _KINDS = ("name", "function", "detector")
@@ -84,29 +82,18 @@ def _entrant(table: dict[str, Any]) -> Entrant:
     kind = kinds[0]
     source, label = table.pop(kind), table.pop("label", None)
     source = source.detector if isinstance(source, CalibratedDetector) else source
-    types: dict[str, Any] = {}
     if kind == "name" and isinstance(source, str):
-        parameters = inspect.signature(detector_class(source, table).__init__).parameters
-        types = {option: parameters[option].annotation for option in table}
-    elif kind == "function" and callable(source):
-        types = {"cued": bool}
-    elif kind != "detector" or not isinstance(source, Detector):
+        detector_class(source, table)
+    elif (kind == "function" and callable(source)) or (kind == "detector" and isinstance(source, Detector)):
+        known = ["label", "cued"] if kind == "function" else ["label"]
+        for option in table.keys() - known:
+            raise InputError(f"unknown key '{option}'; {suggest(option, known)}")
+        require_type("cued", table.get("cued", False), bool)
+    else:
         raise InputError(f"{kind} is {source!r}; give a detector's name, a scoring function or a Detector.")
-    for option, value in table.items():
-        if option not in types:
-            raise InputError(f"unknown key '{option}'; {suggest(option, ['label', *types])}")
-        _check_type(option, value, types[option])
     if label is None:
         words = [option if value is True else f"{option}={value}" for option, value in table.items()]
         label = " ".join([_name(source), *(["cued"] if getattr(source, "cued", False) else words)])
     if not isinstance(label, str) or not label.strip():
         raise InputError(f"label is {label!r}; give some text.")
     return Entrant(label, source, table)
-
-
-def _check_type(option: str, value: Any, annotation: Any) -> None:
-    if annotation in (bool, int, float, str):
-        try:
-            pydantic.TypeAdapter(annotation).validate_python(getattr(value, "item", lambda: value)(), strict=True)
-        except pydantic.ValidationError as error:
-            raise InputError(f"{option} = {value!r}: {error.errors()[0]['msg']}.") from None

@@ -4,7 +4,9 @@ import json
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 import pandas as pd
@@ -79,11 +81,18 @@ def summarise(study: Study, cued: Sequence[bool], scores: Mapping[Stream, np.nda
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "settings": json.dumps(study.settings()),
+        "scene": _describe(study.scene),
+        "truth": _describe(study.scene if study.truth is None else study.truth),
         "false_alarm_probability": study.false_alarm_probability,
         "confidence": CONFIDENCE,
         "software": f"jaxvb {version('jaxvb')}, JAX {jax.__version__}",
     }
     return xr.Dataset(variables, coordinates, attributes)
+
+
+def _describe(scene: Any) -> str:
+    """A scene's values before the sweep, for a reader: the settings hold only fingerprints."""
+    return eqx.tree_pformat(scene, short_arrays=False)
 
 
 def _measure(

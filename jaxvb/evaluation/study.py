@@ -17,6 +17,7 @@ from jaxvb.evaluation.calibration import MAX_SEED
 from jaxvb.evaluation.conditions import with_uncertainty
 from jaxvb.evaluation.entrants import Entrant, read_entrants
 from jaxvb.evaluation.threshold import check_resolvable
+from jaxvb.io.output import check_format
 from jaxvb.io.settings import Settings, read_toml, validate
 from jaxvb.model.scene import Scene
 from jaxvb.model.scene_file import built_in_scenes, load_scene
@@ -73,8 +74,8 @@ class _Numbers(Settings):
 
 class _StudyFile(_Numbers):
     format_version: Literal[1] = 1
-    scene: str
-    truth: str | None = None
+    scene: str = pydantic.Field(min_length=1)
+    truth: str | None = pydantic.Field(None, min_length=1)
     detectors: list[Any]
 
 
@@ -119,8 +120,9 @@ class Study:
             setattr(self, key, value)
         check_resolvable(self.false_alarm_probability, self.calibration_trials, "calibration_trials")
         self.entrants = read_entrants(self.detectors)
-        scene = _scene("scene", self.scene)
-        truth = scene if self.truth is None else _scene("truth", self.truth)
+        self.scene = truth = scene = _scene("scene", self.scene)
+        if self.truth is not None:
+            self.truth = truth = _scene("truth", self.truth)
         self.snr_db = sorted(self.snr_db)
         self.mismatch = sorted(self.mismatch or [float(f"{float(truth.mismatch):.6g}")])
         self._check(scene, truth)
@@ -175,11 +177,8 @@ def load_study(path: str | Path) -> Study:
     """The study in a TOML file. Paths in it are relative to the file. A `function` in it is imported, and so run."""
     path = Path(path).expanduser()
     values = read_toml(path)
-    if values.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format_version {values['format_version']!r}, and this release reads {FORMAT_VERSION}; "
-            "upgrade jaxvb."
-        )
+    if isinstance(version := values.get("format_version"), int):
+        check_format({"format": FORMAT, "format_version": version}, FORMAT, FORMAT_VERSION, path)
     _check_placement(values, path)
     arguments = dict(validate(_StudyFile, values, path))
     del arguments["format_version"]

@@ -67,13 +67,17 @@ def check_workers(workers: int, scheduler: str | None) -> None:
     check_limit("workers", workers, MAX_WORKERS, "start a Dask cluster and give its scheduler")
     if scheduler is not None and workers != 1:
         raise InputError("Give either workers or scheduler: a cluster's size is set where it is started.")
-    if scheduler is not None and not scheduler.strip():
-        raise InputError("scheduler is empty; give its address, such as tcp://HOST:8786.")
-    if workers > 1 or scheduler is not None:
+    if workers == 1 and scheduler is None:
+        return
+    try:
+        import distributed
+    except ImportError:
+        raise InputError("Workers need Dask; install it with: pip install 'jaxvb[cluster]'") from None
+    if scheduler is not None:
         try:
-            import distributed  # noqa: F401
-        except ImportError:
-            raise InputError("Workers need Dask; install it with: pip install 'jaxvb[cluster]'") from None
+            distributed.comm.get_address_host_port(scheduler)
+        except ValueError as error:
+            raise InputError(f"scheduler is '{scheduler}' ({error}); write it as tcp://HOST:8786.") from None
 
 
 class _Threads:
@@ -150,6 +154,10 @@ def _dask_pool(function: Callable[[Any], Any], workers: int, scheduler: str | No
     from distributed.comm import CommClosedError
 
     with ExitStack() as stack:
+        # The client logs a traceback for a lost connection, which is reported below in plain words.
+        logger = logging.getLogger("distributed.client")
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
         stack.enter_context(dask.config.set({"distributed.comm.timeouts.connect": CONNECT_TIMEOUT_S * 3}))
         address = scheduler or stack.enter_context(
             distributed.LocalCluster(
@@ -165,7 +173,7 @@ def _dask_pool(function: Callable[[Any], Any], workers: int, scheduler: str | No
         )
         try:
             client = distributed.Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
-        except (OSError, ValueError) as error:
+        except OSError as error:
             raise InputError(
                 f"No Dask scheduler answers at '{scheduler}' ({error}). Check the address, which looks like "
                 "tcp://HOST:8786, and that 'dask scheduler' is running there."

@@ -142,6 +142,7 @@ def test_an_interrupted_study_resumes_and_a_finished_one_is_kept(study, results,
     stored = jaxvb.load_results(tmp_path)
     xr.testing.assert_equal(stored, results)
     assert json.loads(stored.attrs["settings"])["seed"] == 5
+    assert "0.85" in stored.attrs["scene"]
     table = pd.read_csv(tmp_path / "detection.csv")
     assert_allclose(table["detection_probability"], results["detection_probability"].values.ravel())
     assert_array_equal(table["knowledge"], ["blind"] * 6 + ["cued"] * 6)

@@ -3,7 +3,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
-import pytest
 import scipy.special
 
 import jaxvb
@@ -22,7 +21,9 @@ def test_the_bound_is_the_mean_likelihood_ratio_over_the_simulators_signals(smal
     logs = 2 * (np.asarray(whiten(windows[:, None]))[:, 0] @ signals.conj().T).real - np.sum(np.abs(signals) ** 2, 1)
     expected = scipy.special.logsumexp(logs, axis=1) - np.log(len(keys))
     assert np.ptp(expected) > 2
-    assert np.asarray(TruePrior(small_scene, snr_db).score(windows)) == pytest.approx(expected, abs=0.1)
+    standard_error = np.exp(logs - expected[:, None]).std(1) / len(keys) ** 0.5
+    assert np.all(np.abs(TruePrior(small_scene, snr_db).score(windows) - expected) < 4 * standard_error + 0.03)
+    assert np.median(standard_error) < 0.05
 
 
 def test_quick_mode_makes_every_figure_and_table(run_python, tmp_path):

@@ -108,6 +108,8 @@ def test_an_unreachable_scheduler_is_named(monkeypatch):
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         with pytest.raises(jaxvb.InputError, match=f"No Dask scheduler answers at '{address}'"):
             list(run_tasks(abs, [1], scheduler=address))
+    with pytest.raises(jaxvb.InputError, match="write it as tcp://HOST:8786"):
+        workers.check_workers(1, "tcp://127.0.0.1:port")
 
 
 def test_requests_that_cannot_be_met(monkeypatch):
@@ -128,3 +130,10 @@ def test_every_task_comes_back_with_its_index(threads):
         return task**2
 
     assert dict(run_tasks(slow_square, iter(range(40)), threads=threads)) == dict(enumerate(np.arange(40) ** 2))
+
+
+def test_a_detector_that_has_scored_can_travel(small_scene):
+    cloudpickle = pytest.importorskip("cloudpickle")
+    detector, windows = jaxvb.make_detector("f-glrt", small_scene), jaxvb.simulate(0, small_scene, 3)
+    expected = detector.score(windows)
+    np.testing.assert_array_equal(cloudpickle.loads(cloudpickle.dumps(detector)).score(windows), expected)

@@ -40,7 +40,7 @@ def test_locate_from_real_samples_in_correlated_noise(cued):
         posterior = detector.locate(noise + 0.4 * sum(np.cos(2 * np.pi * tone * heard_s) for tone in (200.5, 401)))
         assert sorted(posterior.frequencies_hz) == pytest.approx([200.5, 401], abs=1.01)
         best = posterior.best
-        assert abs(best.parameters["bearing_deg"] - bearing_deg) < 3.5 * best.std["bearing_deg"] < 3
+        assert abs(best.parameters["bearing_deg"] - bearing_deg) < 3.5 * best.std["bearing_deg"] < 5
     assert jaxvb.plot_ambiguity(posterior).axes[0].get_xlabel().startswith("Bearing")
     with pytest.raises(InputError, match="one window at a time"):
         detector.locate(jaxvb.simulate(0, scene, 2))

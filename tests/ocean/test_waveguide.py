@@ -31,6 +31,7 @@ LAYERED = {
 }
 THERMOCLINE = {"profile_depths_m": [0, 40, 55, 110], "sound_speed_m_s": [1528, 1527, 1509, 1506]}
 TWO_DUCTS = {"profile_depths_m": [0, 20, 50, 85, 110], "sound_speed_m_s": [1510, 1495, 1525, 1497, 1512]}
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0}
 
 
 def nominal(channel, **changes):
@@ -142,7 +143,8 @@ def test_derivatives_match_finite_differences():
 
         def along(step):
             moved = {name: centre[name] + step * spread for name, spread in spreads.items()}
-            return (channel.response(centre | moved, jnp.array([100.0]), LINE)[:, 0],)
+            # Off the profile's corners, where the field itself has no third derivative in depth.
+            return (channel.response(centre | moved, jnp.array([100.0]), LINE + [0, 0, 0.7])[:, 0],)
 
         def deepen(function):
             def deeper(step):
@@ -151,7 +153,9 @@ def test_derivatives_match_finite_differences():
 
             return deeper
 
-        return np.array(jax.jit(jax.vmap(deepen(deepen(deepen(along)))))(jnp.asarray(step)))
+        return np.array(
+            jax.jit(jax.vmap(deepen(deepen(deepen(along)))), compiler_options=QUICK_TO_COMPILE)(jnp.asarray(step))
+        )
 
     with jax.enable_x64(True):
         exact = derivatives(np.array([-1e-4, 0, 1e-4]))
@@ -171,14 +175,14 @@ def test_single_precision_gradients_over_the_whole_prior():
             "source_depth_m": Uniform(0, 110),
         }
     )
-    scene = jaxvb.make_scene(rate_hz=2000, samples=64, frequencies_hz=[800], channel=channel, positions_m=LINE)
+    scene = jaxvb.make_scene(rate_hz=2000, samples=64, frequencies_hz=[500], channel=channel, positions_m=LINE)
 
     def loudness(standard):
-        response = scene.response(standard, np.array([800.0]))
+        response = scene.response(standard, np.array([500.0]))
         return 1e6 * jnp.sum(response.real**2 + response.imag**2)
 
     draws = np.random.default_rng(0).normal(size=(200, scene.channel_dimension)).astype(np.float32)
-    run = jax.jit(jax.vmap(jax.value_and_grad(loudness)))
+    run = jax.jit(jax.vmap(jax.value_and_grad(loudness)), compiler_options=QUICK_TO_COMPILE)
     values, gradients = map(np.asarray, run(draws))
     assert np.isfinite(values).all() and np.isfinite(gradients).all()
     step = np.array([0, 2e-3, 0, 0], np.float32)

@@ -51,7 +51,7 @@ class Arrivals(Channel):
     _vertical_array: bool = eqx.field(default=False, static=True, repr=False)
 
     def priors(self) -> dict[str, Prior]:
-        return super().priors() | ({"bearing_deg": as_prior(0.0)} if self._vertical_array else {})
+        return super().priors() | ({"bearing_deg": as_prior(self.bearing_deg.nominal)} if self._vertical_array else {})
 
     def prepared(self, frequencies_hz: np.ndarray, positions_m: Float[Array, "receiver 3"]) -> Self:
         return dataclasses.replace(self, _vertical_array=is_vertical(positions_m))

@@ -24,7 +24,7 @@ from jaxvb.model.channels.normal_modes import (
 from jaxvb.model.channels.plane_wave import any_bearing
 from jaxvb.model.geometry import is_vertical
 from jaxvb.model.priors import Prior, Transformed, Uniform, as_prior
-from jaxvb.numerics.checks import is_traced, require, require_positive
+from jaxvb.numerics.checks import float_array, is_traced, require, require_positive
 from jaxvb.numerics.phasor import cos_sin, phasor
 from jaxvb.numerics.products import matmul
 
@@ -49,13 +49,6 @@ def _uncertain(default: Any = None) -> Any:
     return eqx.field(converter=as_prior, kw_only=True, **({} if default is None else {"default": default}))
 
 
-def _as_depths(values: Any) -> tuple[float, ...]:
-    try:
-        return tuple(float(value) for value in values)
-    except (TypeError, ValueError):
-        raise InputError(f"profile_depths_m is {values!r}; give a list of depths in metres.") from None
-
-
 class Waveguide(Channel):
     """The sum of the trapped normal modes, as pressure relative to that at 1 m from the source.
 
@@ -71,7 +64,7 @@ class Waveguide(Channel):
     range_m: Prior = _uncertain()
     source_depth_m: Prior = _uncertain()
     bearing_deg: Prior = eqx.field(default_factory=any_bearing, converter=as_prior, kw_only=True)
-    profile_depths_m: tuple[float, ...] = eqx.field(default=(0.0,), converter=_as_depths, static=True, kw_only=True)
+    profile_depths_m: Float[Array, " knot"] = eqx.field(default=(0.0,), converter=float_array, kw_only=True)
     sound_speed_m_s: Prior = _uncertain(1500.0)
     water_attenuation_db_per_wavelength: Prior = _uncertain(0.0)
     sediment_thickness_m: Prior = _uncertain(0.0)
@@ -86,13 +79,12 @@ class Waveguide(Channel):
     _grid: _Grid | None = eqx.field(default=None, static=True, kw_only=True, repr=False)
 
     def __check_init__(self) -> None:
-        depths_m = np.array(self.profile_depths_m)
+        depths_m = self.profile_depths_m
+        if depths_m.ndim != 1 or not depths_m.size:
+            raise InputError(f"profile_depths_m has shape {depths_m.shape}; give a list of depths in metres.")
         require("profile_depths_m", depths_m, lambda depth: depth >= 0, "zero or more")
         require(
-            "profile_depths_m",
-            depths_m[1:],
-            lambda depth: depth > depths_m[:-1],
-            "deeper than the one before",
+            "profile_depths_m", depths_m, lambda depth: np.diff(depth, prepend=-1) > 0, "deeper than the one before"
         )
         speeds = self.sound_speed_m_s.nominal
         if speeds.ndim > 1 or speeds.size != depths_m.size:
@@ -127,7 +119,7 @@ class Waveguide(Channel):
     def priors(self) -> dict[str, Prior]:
         priors = super().priors()
         if self._grid is not None and self._grid.vertical_array:
-            priors["bearing_deg"] = as_prior(0.0)  # a vertical line cannot see it
+            priors["bearing_deg"] = as_prior(self.bearing_deg.nominal)  # a vertical line cannot see it
         return priors
 
     def prepared(self, frequencies_hz: np.ndarray, positions_m: Float[ArrayLike, "receiver 3"]) -> Self:
@@ -169,9 +161,10 @@ class Waveguide(Channel):
         slowest = min(slow.min(), sediment[0].min()) if sediment_m > 0 else slow.min()
         if slowest <= 0:
             raise InputError("A sound speed's prior reaches zero; give it a smaller spread.")
-        knots_m = np.unique([0.0, *(depth for depth in self.profile_depths_m if depth < water_m), water_m])
+        profile_m = np.asarray(self.profile_depths_m, dtype=float)
+        knots_m = np.unique([0.0, *profile_m[profile_m < water_m], water_m])
         slow, fast, usual = (
-            np.interp(knots_m, self.profile_depths_m, speeds)
+            np.interp(knots_m, profile_m, speeds)
             for speeds in (slow, fast, np.atleast_1d(_nominal(self.sound_speed_m_s)))
         )
         slow, fast = np.minimum(slow[:-1], slow[1:]), np.maximum(fast[:-1], fast[1:])
@@ -195,7 +188,7 @@ class Waveguide(Channel):
         # The profile stays at its depths as the bottom moves: cells below the bottom close up.
         depths_m = jnp.append(jnp.where(edges_m < water_m, edges_m, water_m), water_m)
         profile = jnp.atleast_1d(parameters["sound_speed_m_s"])
-        speeds = jnp.interp(depths_m, np.array(self.profile_depths_m), profile)
+        speeds = jnp.interp(depths_m, self.profile_depths_m, profile)
         ones = jnp.ones(len(edges_m))
         cells = Cells(
             jnp.diff(depths_m),
@@ -246,12 +239,13 @@ class Waveguide(Channel):
         upright, lean = cos_sin(parameters["tilt_deg"] / 360)
         depths_m = jnp.abs(centre_m[0, 2] + parameters["array_depth_m"] + upright * down_m)
         range_m = jnp.maximum(jnp.abs(parameters["range_m"]), 1.0)
-        further_m = lean * down_m
+        north, east = cos_sin(parameters["bearing_deg"] / 360)
+        nearer_m = east * east_m + north * north_m
         # On a vertical line no receiver's term depends on the source, so a grid of sources is one product.
         if not grid.vertical_array:
-            north, east = cos_sin(parameters["bearing_deg"] / 360)
-            change = east_m**2 + north_m**2 - 2 * range_m * (east * east_m + north * north_m)
-            further_m += change / (range_m + jnp.sqrt(jnp.maximum(range_m**2 + change, 1.0)))
+            change = 2 * range_m * nearer_m - east_m**2 - north_m**2
+            nearer_m = change / (range_m + jnp.sqrt(jnp.maximum(range_m**2 - change, 1.0)))
+        further_m = lean * down_m - nearer_m
 
         def at(frequency_hz: Array) -> Array:
             modes = solve_modes(cells, half_space, frequency_hz, grid.modes)

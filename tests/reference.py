@@ -17,8 +17,8 @@ class DenseModel:
         self.inverse, self.log_determinant = np.linalg.inv(covariance), np.linalg.slogdet(covariance)[1]
         self.dimension = 2 + 2 * len(self.channel.delays_s)
 
-    def operator(self, theta, xi):
-        """(5)-(7), with the receivers stacked."""
+    def responses(self, xi):
+        """The sum over paths in (5), with (6) and (7), for each receiver."""
         channel, rho = self.channel, self.rho
         delays, chi, speed = (
             np.array(channel.delays_s),
@@ -34,9 +34,16 @@ class DenseModel:
         gain_error = xi[1 + paths : -1] * np.array(channel.gain_error_db.std)
         tau = delays + rho * (delay_error - delays * speed_error / speed + chi * depth_error / speed)
         beta = np.array(channel.gains) * 10 ** (rho * gain_error / 20) * np.exp(1j * np.array(channel.phases_rad))
-        tones = np.exp(2j * np.pi * np.outer((1 + theta[0] * self.doppler_std) * self.times, self.frequencies))
         arrivals = [tau + chi * depth / speed for depth in self.depths]
-        return np.vstack([tones * (beta @ np.exp(-2j * np.pi * np.outer(late, self.frequencies))) for late in arrivals])
+        return [beta @ np.exp(-2j * np.pi * np.outer(late, self.frequencies)) for late in arrivals]
+
+    def tones(self, theta):
+        return np.exp(2j * np.pi * np.outer((1 + theta[0] * self.doppler_std) * self.times, self.frequencies))
+
+    def operator(self, theta, xi):
+        """(5), with the receivers stacked."""
+        tones = self.tones(theta)
+        return np.vstack([tones * response for response in self.responses(xi)])
 
     def statistics(self, y, theta, xi):
         a = self.operator(theta, xi)

@@ -6,6 +6,7 @@ import sys
 import platformdirs
 import typer
 
+from jaxvb.cli.demo import demo
 from jaxvb.cli.detect import detect
 from jaxvb.cli.study import study, train
 from jaxvb.errors import JaxvbError
@@ -21,6 +22,7 @@ def _keep_compiled_code() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 
+app.command()(demo)
 app.command()(detect)
 app.command()(study)
 app.command()(train)

@@ -1,6 +1,7 @@
 """Algorithm 1: coordinate ascent on the ELBO, for one window."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -68,10 +69,12 @@ def run(model: FactoredModel, algorithm: Algorithm, table: Table) -> Run:
     The loop has a fixed length, so that it has a gradient. Only its record stops at convergence.
     """
 
+    advance = jax.jit(partial(iterate, model, algorithm, table))  # traced once for its two uses
+
     @jax.checkpoint
     def step(carry: tuple, _: None) -> tuple[tuple, Array]:
         state, kept, previous, iterations, converged = carry
-        state, outcome = iterate(model, algorithm, table, state)
+        state, outcome = advance(state)
         cost, constant = complexity_cost(outcome.posterior, algorithm.precision_prior)
         kept, level = jax.tree.map(
             lambda old, new: jnp.where(converged, old, new), (kept, previous), (outcome, outcome.data_fit - cost)
@@ -80,7 +83,7 @@ def run(model: FactoredModel, algorithm: Algorithm, table: Table) -> Run:
         return (state, kept, level, iterations + ~converged, settled), level - constant
 
     state = initial_state(model, algorithm, table)
-    shapes = jax.eval_shape(lambda: iterate(model, algorithm, table, state)[1])
+    shapes = advance.eval_shape(state)[1]
     blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
     start = (state, blank, jnp.array(-jnp.inf), jnp.array(0), jnp.array(False))
     (_, outcome, _, iterations, converged), history = jax.lax.scan(step, start, length=algorithm.max_iterations)

@@ -1,0 +1,1 @@
+"""Timings. `python -m benchmarks --out DIR` runs them all."""

@@ -13,7 +13,7 @@ from tests import reference
 
 
 class _FairDenseModel(reference.DenseModel):
-    """The tests' reference with the shortcuts that a NumPy author would take: banded R⁻¹, and EᴴR⁻¹E once for each ν."""
+    """The tests' reference, with a NumPy author's shortcuts: banded R⁻¹, and EᴴR⁻¹E once for each ν."""
 
     def __init__(self, scene: jaxvb.Scene) -> None:
         super().__init__(scene, np.eye(1))

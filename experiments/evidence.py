@@ -17,15 +17,20 @@ from jaxvb.io.output import claim_folder, write_table
 SEED = 4104
 SLOPE = jaxvb.spectrum_noise([50, 100, 200, 400, 800, 1600], [0, -3, -6, -9, -12, -15], 8000)
 
+
+def _settings(rate_hz: float, samples: int, low_hz: float, high_hz: float, **others: object) -> dict:
+    return {"rate_hz": rate_hz, "samples": samples, "band_hz": (low_hz, high_hz)} | others
+
+
 # The settings of `make_scene`, a single line, and the fundamental of five harmonics.
 SCENES = {
-    "1 kHz, 2 s, white": ({"rate_hz": 1000, "samples": 2000, "band_hz": (20, 450)}, 287.3, 61.7),
-    "48 kHz, 0.1 s, white, real": ({"rate_hz": 48_000, "samples": 4800, "band_hz": (200, 6000), "real": True}, 3310.0, 905.0),
-    "2 kHz, 0.5 s, AR(1) -0.4": ({"rate_hz": 2000, "samples": 1000, "band_hz": (60, 900), "noise": jaxvb.ar1_noise(-0.4)}, 173.1, 141.3),
-    "3 kHz, 1 s, AR(1) 0.5": ({"rate_hz": 3000, "samples": 3000, "band_hz": (50, 1000), "noise": jaxvb.ar1_noise(0.5)}, 811.9, 117.7),
-    "8 kHz, 0.25 s, -3 dB an octave, real": ({"rate_hz": 8000, "samples": 2000, "band_hz": (80, 1600), "real": True, "noise": SLOPE}, 523.0, 247.0),
-    "3 kHz, 1 s, AR(1) 0.9": ({"rate_hz": 3000, "samples": 3000, "band_hz": (50, 1000), "noise": jaxvb.ar1_noise(0.9)}, 811.9, 117.7),
-}  # fmt: skip
+    "1 kHz, 2 s, white": (_settings(1000, 2000, 20, 450), 287.3, 61.7),
+    "48 kHz, 0.1 s, white, real": (_settings(48_000, 4800, 200, 6000, real=True), 3310.0, 905.0),
+    "2 kHz, 0.5 s, AR(1) -0.4": (_settings(2000, 1000, 60, 900, noise=jaxvb.ar1_noise(-0.4)), 173.1, 141.3),
+    "3 kHz, 1 s, AR(1) 0.5": (_settings(3000, 3000, 50, 1000, noise=jaxvb.ar1_noise(0.5)), 811.9, 117.7),
+    "8 kHz, 0.25 s, -3 dB an octave, real": (_settings(8000, 2000, 80, 1600, real=True, noise=SLOPE), 523.0, 247.0),
+    "3 kHz, 1 s, AR(1) 0.9": (_settings(3000, 3000, 50, 1000, noise=jaxvb.ar1_noise(0.9)), 811.9, 117.7),
+}
 
 
 def lead_over_periodogram(settings: dict, tones_hz: np.ndarray, equal_snr: bool, counts: dict) -> str:
@@ -86,7 +91,8 @@ def run(out: Path, quick: bool = False) -> str:
     )
     write_table(leads, out / "lead-over-periodogram.csv")
     write_table(accuracy, out / "frequency-accuracy.csv")
-    return f"Lead over the periodogram in SNR90, dB [95%]:\n{leads.to_string(index=False)}\n\n{accuracy.to_string(index=False)}"
+    tables = "\n\n".join(table.to_string(index=False) for table in (leads, accuracy))
+    return f"Lead over the periodogram in SNR90, dB [95%]:\n{tables}"
 
 
 if __name__ == "__main__":

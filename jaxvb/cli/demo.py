@@ -38,7 +38,7 @@ def demo(
     typer.echo(
         f"One second of coloured noise hides tones near 320 and 640 Hz at an SNR of {snr_db:g} dB.\n"
         "The ocean is drawn at random, and the detectors search 100 to 800 Hz blind.\n"
-        f"Thresholds come from {_CALIBRATION_TRIALS} windows of noise, for {_FALSE_ALARM_PROBABILITY:.0%} false alarms.\n"
+        f"Thresholds come from {_CALIBRATION_TRIALS} noise windows, for {_FALSE_ALARM_PROBABILITY:.0%} false alarms.\n"
     )
     # The first window holds the target. Scoring it with the others spares a compilation.
     windows = np.asarray(

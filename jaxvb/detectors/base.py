@@ -39,7 +39,7 @@ class Detector(eqx.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         # The cache holds tree structures that do not survive the way to a worker.
-        return {name: value for name, value in self.__dict__.items() if name != "_cache"}
+        return {name: value for name, value in self.__dict__.items() if name != "_caches"}
 
     def prepare(self) -> Any:
         """Arrays that depend on the scene but not on the window. A pure function; its result is cached."""
@@ -73,8 +73,12 @@ class Detector(eqx.Module):
         return prepared
 
     @cached_property
+    def _caches(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return {}, {}
+
+    @property
     def _cache(self) -> dict[str, Any]:
-        return {}
+        return self._caches[jax.config.read("jax_enable_x64")]
 
     def score(self, windows: Inexact[ArrayLike, "... time"]) -> Float[Array, "..."]:
         """Scores for [..., time] windows of one receiver, or [..., receiver, time] windows of an array.
@@ -158,9 +162,18 @@ def _split(tree: Any) -> tuple[list[Any], _Structure]:
     return arrays, _Structure(structure, tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves))
 
 
+def _in_working_precision(tree: Any) -> Any:
+    """So that a scene built in float32 can be scored in float64."""
+
+    def convert(leaf: Any) -> Any:
+        return leaf.astype(complex if jnp.iscomplexobj(leaf) else float) if eqx.is_inexact_array(leaf) else leaf
+
+    return jax.tree.map(convert, tree)
+
+
 @eqx.filter_jit
 def _prepare(detector: Detector) -> Any:
-    return detector.prepare()
+    return _in_working_precision(detector).prepare()
 
 
 @jax.jit
@@ -171,7 +184,7 @@ def _probe() -> Array:
 
 def _apply(method: Method, structure: _Structure, chunk: int, arrays: list[Any], windows: Array) -> Any:
     leaves = [other if array is None else array for array, other in zip(arrays, structure.others, strict=True)]
-    detector, prepared = jax.tree.unflatten(structure.tree, leaves)
+    detector, prepared = _in_working_precision(jax.tree.unflatten(structure.tree, leaves))
     windows = windows.astype(float if detector.scene.sampling.real else complex)
     return map_chunks(partial(method, detector, prepared), windows, chunk)
 

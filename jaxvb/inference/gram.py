@@ -23,7 +23,9 @@ from jaxvb.numerics.short_axis import short_sum
 from jaxvb.numerics.split import Split
 
 MAX_FULL_ATOMS = 8192
-_MAX_LEAKAGE = 0.05
+# An atom's leakage is the root sum square of its correlations with the others. The typical one sets the
+# error of a score in noise, which stays near a twentieth of its spread; the worst sets that of a strong line.
+_MAX_TYPICAL_LEAKAGE, _MAX_LEAKAGE = 0.05, 0.15
 _PROBE_ATOMS = 512
 
 Square = Inexact[Array, "*square"]
@@ -103,26 +105,27 @@ class FullGram(Gram):
 
 
 def choose_gram(scene: Scene, frequencies_hz: np.ndarray, kind: str = "auto") -> Gram:
-    """The diagonal where a concrete scene's whitened atoms are orthogonal to within 5%, or else the full matrix."""
+    """The diagonal where a concrete scene's whitened atoms are nearly orthogonal, or else the full matrix."""
     require_choice("gram", kind, ("auto", "diagonal", "full"))
-    if kind == "diagonal" or kind == "auto" and _leakage(scene, frequencies_hz) <= _MAX_LEAKAGE:
+    if kind == "diagonal" or kind == "auto" and _nearly_orthogonal(scene, frequencies_hz):
         return DiagonalGram()
     remedy = f"narrow the band, or space the atoms {1 / scene.sampling.duration_s:g} Hz apart and prewhiten the data"
     check_limit("atoms that are not orthogonal", len(frequencies_hz), MAX_FULL_ATOMS, remedy)
     return FullGram()
 
 
-def _leakage(scene: Scene, frequencies_hz: np.ndarray) -> float:
-    """The largest root sum square of one atom's correlations with its neighbours."""
-    count, worst = min(len(frequencies_hz), _PROBE_ATOMS), 0.0
+def _nearly_orthogonal(scene: Scene, frequencies_hz: np.ndarray) -> bool:
+    count = min(len(frequencies_hz), _PROBE_ATOMS)
     # In a long dictionary: both ends, the middle, and wherever its spacing is furthest from whole bins.
     bins = np.diff(frequencies_hz, prepend=-1e9) * scene.sampling.duration_s
     centres = [0, len(bins) // 2, len(bins), np.abs(np.sinc(bins)).argmax()]
     for start in np.unique(np.clip(np.array(centres) - count // 2, 0, len(bins) - count)):
         gram = evaluate_now(_atom_gram, scene.without_original(), frequencies_hz[start : start + count])
         norms = np.sqrt(np.diag(gram).real)
-        worst = max(worst, np.linalg.norm(gram / np.outer(norms, norms) - np.eye(count), axis=1).max())
-    return worst
+        leakages = np.linalg.norm(gram / np.outer(norms, norms) - np.eye(count), axis=1)
+        if np.mean(leakages**2) > _MAX_TYPICAL_LEAKAGE**2 or leakages.max() > _MAX_LEAKAGE:
+            return False
+    return True
 
 
 def _atom_gram(scene: Scene, frequencies_hz: Float[Array, " atom"]) -> Array:

@@ -96,9 +96,13 @@ class Scene(eqx.Module):
         return dataclasses.replace(self, **changes)
 
     def concrete(self) -> "Scene":
-        """This scene or, inside `jit` or `grad`, the one that it came from. Array sizes are chosen from it."""
+        """This scene or, inside `jit`, the one that it came from. Array sizes are chosen from it."""
         if not is_traced(self):
             return self
+        # Under `grad` alone, the values themselves are still at hand.
+        plain = jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, self)
+        if not is_traced(plain):
+            return plain
         if self._original is None:
             raise InputError(
                 "This scene was built from traced values, so the sizes of its grids are unknown. "

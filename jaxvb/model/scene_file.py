@@ -39,9 +39,7 @@ def _read_array(path: Path) -> np.ndarray:
     try:
         return np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"Cannot read {path} ({error}); give an array of numbers saved with numpy.save."
-        ) from None
+        raise InputError(f"Cannot read {path} ({error}); give an array of numbers saved with numpy.save.") from None
 
 
 NOISES: dict[str, Callable[..., Noise]] = {
@@ -109,15 +107,16 @@ def load_scene(source: str | Path, *, mismatch: float | None = None) -> Scene:
         )
     file = validate(_SceneFile, _read(path), source)
     try:
-        return make_scene(
+        scene = make_scene(
             **dict(file.sampling),
             **dict(file.dictionary),
             channel=_build_kind(CHANNELS, {"kind": "multipath"} | file.channel, "channel", path.parent),
             positions_m=_positions(file.receivers, path.parent),
             noise=_noise(file.noise, file.sampling.rate_hz, path.parent),
             target=_build(Target, file.target, "target", path.parent),
-            mismatch=file.mismatch if mismatch is None else mismatch,
+            mismatch=file.mismatch,
         )
+        return scene if mismatch is None else scene.replace(mismatch=mismatch)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None
 
@@ -177,15 +176,10 @@ def _build(builder: Any, table: dict[str, Any], name: str, folder: Path, others:
     for key in table.keys() - known.keys():
         raise InputError(f"unknown key '{name}.{key}'; {suggest(key, [*known, *others])}")
     for key, parameter in known.items():
-        if (
-            key not in table
-            and parameter.default is parameter.empty
-            and parameter.kind != parameter.VAR_KEYWORD
-        ):
+        if key not in table and parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD:
             raise InputError(f"the key '{name}.{key}' is missing; add it.")
     arguments = {
-        key: folder / str(value) if key == "path" else _value(value, f"{name}.{key}")
-        for key, value in table.items()
+        key: folder / str(value) if key == "path" else _value(value, f"{name}.{key}") for key, value in table.items()
     }
     for key, value in arguments.items():
         if isinstance(value, Prior) and "Prior" not in str(known[key].annotation) + str(
@@ -202,9 +196,7 @@ def _value(value: Any, key: str) -> Any:
     """Numbers, or a prior: {mean, std} or {low, high}."""
     if isinstance(value, dict):
         if value.keys() not in ({"mean", "std"}, {"low", "high"}):
-            raise InputError(
-                f"{key} has the keys {', '.join(value)}; a prior takes mean and std, or low and high."
-            )
+            raise InputError(f"{key} has the keys {', '.join(value)}; a prior takes mean and std, or low and high.")
         numbers = {part: _value(number, f"{key}.{part}") for part, number in value.items()}
         return Gaussian(**numbers) if "std" in value else Uniform(**numbers)
     if isinstance(value, list):

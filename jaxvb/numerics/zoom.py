@@ -5,7 +5,7 @@ divided out afterwards (a non-uniform FFT). The sums are exact to about the prec
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import jax
@@ -23,6 +23,10 @@ _MAX_FACTOR = 128
 _MIN_BLOCK = 32
 
 
+def _digits() -> float:
+    return 12 if jax.config.read("jax_enable_x64") else 5.5
+
+
 @dataclass(frozen=True)
 class Zoom:
     """Decimation of a window to the bands of `width_hz` around each of `centres_hz`."""
@@ -31,6 +35,7 @@ class Zoom:
     samples: int
     centres_hz: tuple[float, ...]
     width_hz: float
+    digits: float = field(default_factory=_digits)
 
     @cached_property
     def factor(self) -> int:
@@ -48,8 +53,7 @@ class Zoom:
         """The kernel's width, in decimated samples."""
         if self.factor == 1:
             return 1
-        digits = 12 if jax.config.read("jax_enable_x64") else 5.5
-        return math.ceil(digits * math.log(10) / (math.pi * math.sqrt(1 - 1 / self._excess)) + 0.7)
+        return math.ceil(self.digits * math.log(10) / (math.pi * math.sqrt(1 - 1 / self._excess)) + 0.7)
 
     @property
     def _shape(self) -> float:
@@ -135,11 +139,12 @@ class FineGrid:
     low_hz: float
     high_hz: float
     oversampling: float
+    digits: float = field(default_factory=_digits)
 
     @cached_property
     def _zoom(self) -> Zoom:
         width_hz = self.high_hz - self.low_hz + self.rate_hz / self.samples / self.oversampling
-        return Zoom(self.rate_hz, self.samples, ((self.low_hz + self.high_hz) / 2,), width_hz)
+        return Zoom(self.rate_hz, self.samples, ((self.low_hz + self.high_hz) / 2,), width_hz, self.digits)
 
     @cached_property
     def _fft_size(self) -> int:

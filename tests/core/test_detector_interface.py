@@ -104,3 +104,12 @@ for name in jaxvb.__all__:
 assert all(jax.config.values[key] == value for key, value in before.items())
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_detector_built_in_float32_scores_alike_in_float64(case):
+    detector, windows = case
+    single = detector.score(windows[0])
+    with jax.enable_x64(True):
+        double = detector.score(windows[0])
+    assert double.dtype == np.float64
+    assert_allclose(double, single, atol=0.01)

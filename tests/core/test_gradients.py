@@ -78,3 +78,13 @@ def test_the_forward_operator_has_its_finite_difference_derivatives(float64):
     point, direction = np.random.default_rng(1).normal(size=(2, 7))
     expected = (operator(point + 1e-6 * direction) - operator(point - 1e-6 * direction)) / 2e-6
     assert_allclose(jax.jvp(operator, (point,), (direction,))[1], expected, atol=1e-6)
+
+
+def test_a_scene_may_be_built_from_the_value_that_is_differentiated():
+    window = jaxvb.simulate(4, small_scene(positions_m=ARRAY), 1, -10.0)[0]
+
+    def score(depth_m):
+        scene = small_scene(positions_m=jnp.array(ARRAY, float).at[2, 2].set(depth_m))
+        return jaxvb.make_detector("evidence", scene, cued=True).score(window)
+
+    assert_allclose(jax.grad(score)(3.0), (score(3.01) - score(2.99)) / 0.02, rtol=0.02)

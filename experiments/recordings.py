@@ -156,7 +156,7 @@ def snr90(snr_db_hz: np.ndarray, hits: np.ndarray) -> tuple[float, float]:
 def sensitivity(ambient: Path | None, quick: bool, seed: int) -> None:
     """dB-Hz for a detection probability of 0.9 in 64 s, with a false alarm in 1% of clips."""
     generator, white = np.random.default_rng(seed), Noise(None)
-    empty_clips, count = (20, 24) if quick else (4000, 1500)
+    empty_clips, count = (20, 24) if quick else (3000, 1500)
     peaks, alarms = [], 0
     for _ in range(empty_clips):
         clip = white.clip(generator)
@@ -176,7 +176,7 @@ def sensitivity(ambient: Path | None, quick: bool, seed: int) -> None:
             print(f"Alarms in {len(clips)} empty ambient clips: jaxvb {ours}, all baselines together {theirs}.")
         print(f"| {label} noise | jaxvb | LOFAR, 1 s | Gain | Best LOFAR | Viterbi |\n|---|---|---|---|---|---|")
         for number, case in enumerate(CASES):
-            sources = count if CASES[case][0] == 1 else count // 2
+            sources = count if CASES[case][0] == 1 else count * 2 // 5
             table = pd.DataFrame(trials(case, noise, sources, thresholds, seed + 1 + number + 10 * (label != "white")))
             levels = {name: snr90(table["snr_db_hz"].values, table[name].values) for name in table.columns[1:]}
             text = {
@@ -221,31 +221,35 @@ def hostile_noise(generator: np.random.Generator, seconds: int) -> np.ndarray:
 
 
 def false_alarms(quick: bool, seed: int) -> None:
-    """Rows in recordings of one hour that hold no line."""
+    """Rows in recordings that hold no line. A stricter rate is counted from the same rows, by their evidence."""
     generator = np.random.default_rng(seed)
     print(
-        "| Noise | Requested per hour | Hours | False lines | Rate over request (95% interval) |\n|---|---|---|---|---|"
+        "| Noise | Hours | Requested per hour | False lines | Rate over request (95% interval) |\n" + "|---" * 5 + "|"
     )
-    for kind, rate, hours in (
-        ("hostile", 10, 10),
-        ("hostile", 1, 100),
-        ("hostile", 0.1, 200),
-        ("white", 1, 50),
-        ("6 channels", 10, 5),
+    for kind, channels, seconds, hours, rates in (
+        ("hostile", 1, 3600, 200, (1, 0.1)),
+        ("hostile", 1, 3600, 10, (10,)),
+        ("white", 1, 3600, 30, (1,)),
+        ("white, in 10 s clips", 1, 10, 5, (10,)),
+        ("white, 6 channels", 6, 3600, 3, (10,)),
     ):
-        count, analysed_h = 0, 0.0
-        for _ in range(1 if quick else hours):
-            seconds = 300 if quick else 3600
+        evidence, analysed_h = [], 0.0
+        for _ in range(1 if quick else hours * 3600 // seconds):
+            length_s = min(seconds, 300) if quick else seconds
             if kind == "hostile":
-                samples = hostile_noise(generator, seconds)
+                samples = hostile_noise(generator, length_s)
             else:
-                samples = generator.standard_normal((seconds * RATE_HZ, 1 if kind == "white" else 6), np.float32)
+                samples = generator.standard_normal((length_s * RATE_HZ, channels), np.float32)
                 samples += samples[:, :1] * np.float32(0.5)  # channels share a part of their noise
-            found = jaxvb.detect(samples, rate_hz=RATE_HZ, band_hz=BAND_HZ, false_alarms_per_hour=rate)
-            count, analysed_h = count + len(found.lines), analysed_h + found.summary["analysed_s"] / 3600
-        low, high = np.nan_to_num(scipy.stats.gamma.ppf([0.025, 0.975], [count, count + 1])) / (rate * analysed_h)
-        ratio = f"{count / (rate * analysed_h):.2f} ({low:.2f} to {high:.2f})"
-        print(f"| {kind} | {rate:g} | {analysed_h:.0f} | {count} | {ratio} |", flush=True)
+            found = jaxvb.detect(samples, rate_hz=RATE_HZ, band_hz=BAND_HZ, false_alarms_per_hour=rates[0])
+            evidence += found.lines["evidence"].tolist()
+            analysed_h += found.summary["analysed_s"] / 3600
+        for rate in rates:
+            threshold = math.log((BAND_HZ[1] - BAND_HZ[0]) / rate) if rate < rates[0] else -math.inf
+            count, expected = sum(value > threshold for value in evidence), rate * analysed_h
+            low, high = np.nan_to_num(scipy.stats.gamma.ppf([0.025, 0.975], [count, count + 1])) / expected
+            ratio = f"{count / expected:.2f} ({low:.2f} to {high:.2f})"
+            print(f"| {kind} | {analysed_h:.0f} | {rate:g} | {count} | {ratio} |", flush=True)
 
 
 def clips(paths: list[Path]) -> None:
@@ -268,8 +272,8 @@ def tails(quick: bool, seed: int) -> None:
     searched = (grid.frequencies_hz() >= BAND_HZ[0]) & (grid.frequencies_hz() <= BAND_HZ[1])
     segments = 2 if quick else 500
     hz_hours = (BAND_HZ[1] - BAND_HZ[0]) * segments * (SEGMENT_S - OVERLAP_S / 2) / 3600
-    # Low enough for about 5 false events an hour in each bank.
-    floors = {bank: math.log(700 / 5 / bank.harmonics**0.7 * bank.share) for bank in BANKS}
+    # Low enough for about 6 false events an hour in each bank.
+    floors = {bank: math.log(700 / 6 / bank.harmonics**0.7 * bank.share) for bank in BANKS}
     excesses: dict = {bank: [] for bank in BANKS}
     for _ in range(segments):
         sound = sound_of(generator.standard_normal((SEGMENT_S * RATE_HZ, 1), np.float32), RATE_HZ)

@@ -58,7 +58,7 @@ def is_likely_hum(frequency_hz: float, spread_hz: float) -> bool:
     """Whether a line sits on a multiple of 50 or 60 Hz, as steadily as a power grid holds it."""
     for mains_hz in _MAINS_HZ:
         number = round(abs(frequency_hz) / mains_hz)
-        tolerance_hz = 0.1 + 0.04 * min(number, 20)
+        tolerance_hz = 0.08 + 0.035 * min(number, 20)
         if 0 < number <= 40 and abs(abs(frequency_hz) - number * mains_hz) < tolerance_hz > spread_hz / 1.5:
             return True
     return False

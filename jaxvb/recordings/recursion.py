@@ -47,7 +47,8 @@ def forward(
     """
     birth = (looks_by_bin > 0).astype(np.float32)
     slope, at_zero = (temper * snr / (1 + snr))[:, None], (temper * np.log1p(snr) * looks_by_frame)[:, None]
-    odds, survivors = np.empty_like(power), np.zeros_like(birth)
+    # A line may have begun before the first frame. That weighs as much as some of the births that follow.
+    odds, survivors = np.empty_like(power), min(len(power) / 2, 20) * birth
     death = np.full(2 * _NEARBY + 1, _DEATH, np.float32)
     step = max(1, _CACHED_CELLS // len(birth))
     for first in range(0, len(power), step):

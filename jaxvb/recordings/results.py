@@ -86,6 +86,7 @@ class Collector:
         self.names, self.overview = names, overview
         self.stitcher = Stitcher(sum_evidence)
         self.rows: list[dict[str, Any]] = []
+        self._lines = tables.detections_table([])
         self.points: list[np.ndarray] = []
         self.analysed_s, self.calibration_tones = 0.0, 0
         self.fault_s = np.zeros(len(Fault))
@@ -110,6 +111,16 @@ class Collector:
             if ended:
                 sensitivity_db = plan.request.options.sensitivity_db
                 self.rows.append(tables.describe(line, stretch, self.names, plan.channels, sensitivity_db))
+
+    @property
+    def lines(self) -> pd.DataFrame:
+        """The lines that have ended. Asking moves the new ones into this table, where they take far less room."""
+        if self.rows:
+            self._lines = pd.concat([self._lines, tables.detections_table(self.rows)]).sort_values(
+                "line", ignore_index=True
+            )
+            self.rows = []
+        return self._lines
 
     def take_points(self) -> pd.DataFrame:
         points, self.points = self.points, []

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,11 @@ def detect(
     header = {"format": results.FORMAT, "format_version": results.FORMAT_VERSION}
     folder = None if out is None else Path(out)
     if folder:
-        found = {"recordings": survey.fingerprint, "threshold_raised_by": round(raised_by, 2)}
+        found = {
+            "jaxvb": version("jaxvb"),
+            "recordings": survey.fingerprint,
+            "threshold_raised_by": round(raised_by, 2),
+        }
         claim_folder(folder, header | request.record | found)
         if (folder / results.SUMMARY_FILE).exists():
             return load_detections(folder)
@@ -85,12 +90,12 @@ def detect(
             append_tracks(folder)
         if folder and (started := time.monotonic()) > next_write:
             append_tracks(folder)
-            write_table(tables.detections_table(collector.rows), folder / results.LINES_FILE)
+            write_table(collector.lines, folder / results.LINES_FILE)
             next_write = started + _WRITE_EVERY_S + 50 * (time.monotonic() - started)
         if progress:
             progress(offset_s + span.stop_s, survey.offsets_s[-1])
 
-    lines = tables.without_lone_harmonics(tables.detections_table(collector.rows))
+    lines = tables.without_lone_harmonics(collector.lines)
     files = survey.files_table()
     summary = header | _summary(survey, collector, files) | {"threshold_raised_by": round(raised_by, 2)}
     if not folder:
@@ -106,7 +111,7 @@ def _summary(survey: Survey, collector: Collector, files: Any) -> dict[str, Any]
     missed = (files["status"] != "analysed").any() or collector.fault_s[Fault.UNREADABLE] > 0
     return {
         "complete": bool(not missed and collector.analysed_s > 0),
-        "lines": len(collector.rows),
+        "lines": len(collector.lines),
         "files": len(files),
         "stretches": len(survey.stretches),
         "recorded_s": round(sum(stretch.duration_s for stretch in survey.stretches), 6),

@@ -78,23 +78,24 @@ def broadness(whitened: Whitened, seconds: np.ndarray, frequency_hz: np.ndarray,
     A striation or a resonance is a few Hz wide, so it lifts the path's shoulders too, and it has troughs beside
     it that are about as deep as it is high. A line has neither.
     """
-    offsets = np.arange(-_SURROUNDINGS, _SURROUNDINGS + 1)
-
-    def around(path_hz: np.ndarray) -> np.ndarray:
-        bins = np.clip(whitened.grid.nearest_bin(path_hz)[:, None] + offsets, 0, whitened.power.shape[1] - 1)
-        return whitened.power[seconds[:, None], bins]
-
     live = whitened.coverage[:, seconds].max(axis=0) > 0.5
     if not live.any():
         return np.ones(len(seconds))
-    near = _SURROUNDINGS + np.arange(2, 5) + (2 if coherence_s < 2 else 1 if coherence_s < 4 else 0)
-    beside = around(frequency_hz)[:, [2 * _SURROUNDINGS - near, near]]
-    # A loud instant lifts few frames, and a neighbouring line only one side.
-    sides = np.minimum(beside, 8 + 4 * np.median(beside)).mean(axis=-1)
-    surroundings = uniform_filter1d(around(uniform_filter1d(frequency_hz, 15, mode="nearest")), 4, axis=1)
+
+    def around(path_hz: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        bins = np.clip(np.add.outer(whitened.grid.nearest_bin(path_hz), offsets), 0, whitened.power.shape[1] - 1)
+        return whitened.power[seconds.reshape(-1, *[1] * offsets.ndim), bins]
+
+    near = np.arange(2, 5) + (2 if coherence_s < 2 else 1 if coherence_s < 4 else 0)
+    beside = around(frequency_hz, np.array([-near, near]))
     # Flow noise comes in bursts a few Hz wide, which lift both shoulders for a moment.
     instant = uniform_filter1d(beside.mean(axis=-1), 3, axis=0, mode="nearest")
     level = np.maximum(np.minimum(instant.mean(axis=1), 2 * instant.min(axis=1)) - 1, 1)
+    # A loud instant lifts few frames, and a neighbouring line only one side.
+    sides = np.minimum(beside, 8 + 4 * np.median(beside)).mean(axis=-1)
+    course_hz = uniform_filter1d(frequency_hz, 15, mode="nearest")
+    surroundings = uniform_filter1d(around(course_hz, np.arange(-_SURROUNDINGS, _SURROUNDINGS + 1)), 4, axis=1)
+    wider = around(course_hz, np.r_[-28:-4, 5:29])
     for count in {1, round(len(seconds) / 48) or 1}:
         for part in np.array_split(np.arange(len(seconds)), count):
             if len(used := part[live[part]]):
@@ -102,7 +103,10 @@ def broadness(whitened: Whitened, seconds: np.ndarray, frequency_hz: np.ndarray,
                 left, right = sides[used].mean(axis=0)
                 shoulder = min((left + right) / 2, 1.5 * min(left, right)) - 1.2 * chance
                 trough = surroundings[used].mean(axis=0).min() + 2 * chance
-                level[part] = np.maximum(level[part], max(shoulder, 1 / max(trough, 0.4)))
+                # Over minutes, even a floor that is a few percent too low adds up to a line.
+                columns = wider[used].mean(axis=0)
+                floor = columns[columns <= np.median(columns) * (1 + 4 * chance)].mean() - 0.15 * chance
+                level[part] = np.maximum(level[part], max(shoulder, floor, 1 / max(trough, 0.4)))
     if coherence_s < 4:
         for part in np.array_split(np.arange(len(seconds)), round(len(seconds) / 48) or 1):
             level[part] = np.maximum(level[part], _burstiness(whitened, seconds[part], frequency_hz[part].mean()))

@@ -15,8 +15,10 @@ from jaxvb.recordings.spectra import Grid, Spectra, analyse, synthesise
 _LEVEL_BINS = 32  # a frame's level is measured in groups of 16 Hz
 _LEVEL_KEPT = 24  # from the weakest bins of each group
 _SHAPE_FRAMES = 16
+_WIDE_BINS = 257
 _CLIP = 5.0  # times the floor: what one cell may add to the fine shape
 _CLICK = 20.0  # times the power of its second; Gaussian noise never gets there
+_LEAST_DIRECTION = 0.1  # across channels, a direction with less of the noise than this is not amplified in full
 _LEAST_COVERAGE = 0.05
 
 
@@ -63,7 +65,9 @@ def _typical(power: np.ndarray, axis: int) -> np.ndarray:
 def _broad_shape(power: Float[np.ndarray, "frame bin"]) -> tuple[np.ndarray, np.ndarray]:
     """The typical power in each bin, without and with its lines."""
     typical = _typical(power, axis=0)
-    return np.exp(uniform_filter1d(np.log(median_filter(typical, 41, mode="nearest")), 5, mode="nearest")), typical
+    local = uniform_filter1d(np.log(median_filter(typical, 41, mode="nearest")), 5, mode="nearest")
+    smooth = uniform_filter1d(local, _WIDE_BINS, mode="nearest")
+    return np.exp(smooth + _significant(local - smooth, len(power) ** -0.5)), typical
 
 
 def _clicks(cells: Complex[np.ndarray, "frame bin"], shape: np.ndarray) -> np.ndarray | None:
@@ -117,9 +121,15 @@ def _fine_shape(power: np.ndarray) -> np.ndarray:
     spread = 1 / np.sqrt(counts)
     median = median_filter(np.pad(mean, ((0, 0), (8, 8)), "reflect").ravel(), 17).reshape(len(mean), -1)[:, 8:-8]
     mean = np.where(mean > median * (1 + 3.5 * spread), median, mean)
-    wide = uniform_filter1d(mean, 65, axis=1)
-    narrow = uniform_filter1d(mean, 13, axis=1)
-    shape = wide * np.exp(_significant(np.log(narrow / wide), 1.3 * spread))
+    # An error of 4% in the floor under a faint line costs half a dB, so the widest average that fits is used.
+    shape = uniform_filter1d(mean, _WIDE_BINS)
+    beside = (65 * uniform_filter1d(mean, 65) - 9 * uniform_filter1d(mean, 9)) / 56
+    shape *= np.exp(_significant(np.log(beside / shape), 0.5 * spread))
+    # A line makes a ripple too, but no troughs. So the troughs nearby say how much of a ripple is the floor's.
+    ripple = np.log(uniform_filter1d(mean, 11) / shape)
+    troughs = 2 * uniform_filter1d(np.square(np.minimum(ripple, 0) / (0.43 * spread)), 97)
+    believed = np.maximum(1 - 2.2 / (troughs + 1e-6), 0) ** 0.5
+    shape *= np.exp(believed * ripple + (1 - believed) * _significant(ripple, 3.5 * spread))
     return _interpolate(shape, _SHAPE_FRAMES, len(power))
 
 
@@ -178,7 +188,7 @@ def independent_streams(
             snapshots = part.reshape(len(cells), -1)
             covariance = snapshots @ snapshots.conj().T
             values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
-            transform = (vectors / np.sqrt(np.maximum(values, 1))) @ vectors.conj().T
+            transform = (vectors / np.sqrt(np.maximum(values, _LEAST_DIRECTION))) @ vectors.conj().T
             part[:] = (transform @ snapshots).reshape(part.shape)
-            kept[group] = max(np.minimum(values, 1).mean(), 1 / len(cells))
+            kept[group] = max(np.minimum(values / _LEAST_DIRECTION, 1).mean(), 1 / len(cells))
     return synthesise(cells), kept

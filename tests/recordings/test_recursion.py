@@ -28,7 +28,8 @@ def test_odds_are_the_sum_over_all_births_and_paths():
         for path in itertools.product(range(6), repeat=4 - birth):
             moves = np.diff(path).astype(int)
             if (abs(moves) <= REACH).all():
-                exact[path[-1]] += factors[range(birth, 4), path].prod() * chances[moves + REACH].prod()
+                earlier = 2 * chances[max(0, REACH - path[0]) : REACH + 6 - path[0]].sum() * (birth == 0)
+                exact[path[-1]] += (1 + earlier) * factors[range(birth, 4), path].prod() * chances[moves + REACH].prod()
     np.testing.assert_allclose(odds_of(power, 3, chances)[-1], exact, rtol=1e-4)
 
 

@@ -19,6 +19,7 @@ from jaxvb.errors import JaxvbError
 from jaxvb.plots.study import draw_snr90, panels, save_figure
 
 SCENE = "paper-array"
+STUDIES = ("headline", "sweep", "prior", "blind", "ablation", "blind-ablation")
 ASSUMED_MISMATCH = (0.25, 0.5, 1.0, 2.0)
 
 
@@ -41,6 +42,7 @@ def studies(quick: bool) -> dict[str, jaxvb.Study]:
         "no sparse prior": cued("vb-emd", sparse_prior=False),
         "neither": cued("vb-emd", marginalise_environment=False, sparse_prior=False),
     }
+    blind_ablations = {label: ablations[label] | {"cued": False} for label in ("vb-emd", "no marginalisation")}
     priors = {
         f"assumes {mismatch:g}": jaxvb.make_detector("evidence", jaxvb.load_scene(SCENE, mismatch=mismatch), cued=True)
         for mismatch in ASSUMED_MISMATCH
@@ -52,6 +54,7 @@ def studies(quick: bool) -> dict[str, jaxvb.Study]:
         "prior": study(priors, np.arange(-39.0, -32), [0.5, 1.0, 2.0], 2000),
         "blind": study(blind, np.arange(-37.0, -29), [0.0, 1.0], 1000),
         "ablation": study(ablations, np.arange(-39.0, -27, 1.5), [0.0, 0.5, 1.0], 500),
+        "blind-ablation": study(blind_ablations, np.arange(-34.0, -23, 2), [1.0], 250),
     }
 
 
@@ -69,7 +72,7 @@ def summary(results: xr.Dataset, name: str) -> pd.DataFrame:
 
 def run(out: Path, names: Iterable[str] = (), quick: bool = False) -> dict[str, pd.DataFrame]:
     everything, tables = studies(quick), {}
-    for name in names or everything:
+    for name in names or STUDIES:
         results = jaxvb.run_study(everything[name], out / name)
         tables[name] = summary(results, name)
         print(f"\n{name}\n{tables[name].round(3).to_string(index=False)}", flush=True)
@@ -83,7 +86,7 @@ def run(out: Path, names: Iterable[str] = (), quick: bool = False) -> dict[str, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--out", type=Path, default=Path("results/arrays"))
-    parser.add_argument("--only", nargs="+", default=(), choices=["headline", "sweep", "prior", "blind", "ablation"])
+    parser.add_argument("--only", nargs="+", default=(), choices=STUDIES)
     parser.add_argument("--quick", action="store_true", help="one mismatch and few trials, to check that it runs")
     arguments = parser.parse_args()
     try:

@@ -118,7 +118,7 @@ def build_detectors(scenes: dict[str, jaxvb.Scene], quick: bool) -> dict[str, ja
 def sensitivity(scenes: dict[str, jaxvb.Scene], detectors: dict[str, jaxvb.Detector], trials: int) -> pd.DataFrame:
     """SNR90 as the array SNR: the line's coherent SNR, summed over the receivers."""
     gain_db = 10 * np.log10(SAMPLES * scenes["measured"].receivers)
-    snr_db = np.arange(8.5, 18.6, 0.5) - gain_db
+    snr_db = np.arange(8, 20.1, 0.5) - gain_db
     study = jaxvb.Study(scenes["measured"], detectors, snr_db, trials=trials, calibration_trials=10 * trials)
     results = jaxvb.run_study(study).sel(reference=EVIDENCE).squeeze(["uncertainty", "mismatch"])
     table = pd.DataFrame({"detector": list(detectors), "knowledge": results["knowledge"].values})
@@ -152,9 +152,15 @@ def run(folder: Path, out: Path, quick: bool = False) -> tuple[pd.DataFrame, pd.
     print(f"Squared correlation of the nominal replica: {squared_correlation(scenes['fixed'], nominal, field):.3f}")
 
     detectors = build_detectors(scenes, quick)
-    table = sensitivity(scenes, detectors, 1000 if quick else 40_000)
+    table = sensitivity(scenes, detectors, 1000 if quick else 10_000)
     write_table(table.round(4), out / "sensitivity.csv")
     print(table.round(2).to_string(index=False))
+
+    if not quick:
+        # The lead over the incoherent sum is near 3 dB, and ten times the trials tell on which side.
+        closer = sensitivity(scenes, {label: detectors[label] for label in (EVIDENCE, "incoherent sum")}, 100_000)
+        write_table(closer.round(4), out / "sensitivity-100000.csv")
+        print(closer.round(2).to_string(index=False))
 
     found = []
     for prior in ["near"] if quick else POSITION_PRIORS:

@@ -10,7 +10,7 @@ best replica leaves more than noise would, the model is at fault, and the varian
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -23,7 +23,8 @@ from jaxvb.errors import InputError, NumericalError, check_limit
 from jaxvb.inference.laplace import laplace_step
 from jaxvb.inference.line_search import normalise
 from jaxvb.inference.sigma_points import Normal
-from jaxvb.model.channels.base import POSITION_PARAMETERS, Parameters
+from jaxvb.inference.source_search import choose_starts, draw_oceans, grid_matches, position_grid, unit_field
+from jaxvb.model.channels.base import Parameters
 from jaxvb.model.geometry import check_geometry
 from jaxvb.model.priors import Uniform
 from jaxvb.model.scene import Scene
@@ -36,13 +37,8 @@ from jaxvb.numerics.products import einsum
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_CELLS = 2**18
 MAX_STARTS = 4096
 MAX_DRAWS = 2**16
-_MAX_SEARCH = 2**23  # cells times draws; a finer grid gets fewer oceans
-_CHUNK_VALUES = 2**18
-_CELL_TURN_RAD = 0.3  # how far the field may turn between neighbouring cells
-_LEAST_POINTS = 48  # along an axis, for the picture's sake
 _STEPS = 40
 _SAME_MODE_DEVIATIONS = 2.0
 _LEAST_WEIGHT = 1e-4
@@ -88,12 +84,12 @@ class SourcePosterior:
 
 
 class _Fit(NamedTuple):
-    """Each start's point, and the field there to first order."""
+    """Each start's point, and the field there to first order: NumPy arrays, or JAX's inside compiled code."""
 
-    standard: Float[ArrayLike, "start dimension"]
-    turn_deg: Float[ArrayLike, " start"]  # added to a bearing whose prior is the whole circle
-    fields: Complex[ArrayLike, "start line receiver"]
-    slopes: Complex[ArrayLike, "start line receiver dimension"]
+    standard: Any  # [start, dimension]
+    turn_deg: Any  # [start], added to a bearing whose prior is the whole circle
+    fields: Any  # [start, line, receiver]
+    slopes: Any  # [start, line, receiver, dimension]
 
 
 def source_posterior(
@@ -120,19 +116,22 @@ def source_posterior(
         """Of the noise, in units of the snapshots' power. Rounding sets a floor too."""
         return max(1 / total, float(unexplained.min()) / freedom, 1e-9)
 
-    nodes = _grid(scene, frequencies_hz, starts)
+    probes = normal_draws(2 * starts, scene.channel_dimension)[:starts]
+    nodes = position_grid(
+        scene, probes, *jax.device_get(_fields_and_slopes(scene, frequencies_hz, probes, np.zeros(starts)))
+    )
     slices = scene.channel_slices()
     places = [slices[name].start for name in nodes]
     cells = np.stack(np.meshgrid(*(axis for axis, _ in nodes.values()), indexing="ij"), -1) if nodes else np.zeros(0)
     shape = cells.shape[:-1]
     cells = cells.reshape(math.prod(shape), len(nodes))
-    oceans = _oceans(scene, places, min(draws, _MAX_SEARCH // len(cells)))
-    matches = np.asarray(_matches(scene, frequencies_hz, unit, oceans, dict(zip(nodes, cells.T, strict=True))))
+    oceans = draw_oceans(scene, places, draws, len(cells))
+    matches = np.asarray(grid_matches(scene, frequencies_hz, unit, oceans, dict(zip(nodes, cells.T, strict=True))))
     if not np.isfinite(matches).all() or not matches.any():
         raise NumericalError("The channel's response is zero or not finite at these lines; check its priors.")
 
     log_prior = sum(np.meshgrid(*(np.log(weights) for _, weights in nodes.values()), indexing="ij"), np.zeros(()))
-    ocean, cell = _choose_starts(matches / variance(1 - matches) + log_prior.ravel(), shape, starts)
+    ocean, cell = choose_starts(matches / variance(1 - matches) + log_prior.ravel(), shape, starts)
     standard = oceans[ocean]
     standard[:, places] = cells[cell]
     fit = _linearise(scene, frequencies_hz, standard, np.zeros(starts))
@@ -157,7 +156,7 @@ def source_posterior(
     factors = np.asarray(_laplace(fit, unit, np.asarray(noise), reach).factor, dtype=float)
     modes = _distinct_modes(scene, fit, factors, _height(fit, unit, noise), 1 - unexplained)
     axes = {
-        name: np.asarray(jax.vmap(scene.channel.priors()[name].from_standard)(axis))
+        name: np.asarray(jax.vmap(scene.channel.priors()[name].from_standard)(jnp.asarray(axis)))
         for name, (axis, _) in nodes.items()
     }
     misfit = total * float(unexplained.min()) / freedom
@@ -192,16 +191,11 @@ def _parameters(scene: Scene, standard: Array, turn_deg: Array) -> Parameters:
     return parameters | {name: parameters[name] + turn_deg for name in parameters.keys() & {"bearing_deg"}}
 
 
-def _unit_field(scene: Scene, parameters: Parameters, frequencies_hz: Array) -> Complex[Array, "line receiver"]:
-    response = scene.channel.response(parameters, frequencies_hz, scene.positions_m).astype(complex)
-    return normalise(scene.whitener().decorrelate(response).T, axis=1)[0]
-
-
 @eqx.filter_jit
-def _fields_and_slopes(scene: Scene, frequencies_hz: Array, standard: Array, turn_deg: Array) -> tuple[Array, Array]:
+def _fields_and_slopes(scene: Scene, frequencies_hz: Any, standard: Any, turn_deg: Any) -> tuple[Array, Array]:
     def one(standard: Array, turn_deg: Array) -> tuple[Array, Array]:
         def field(standard: Array) -> tuple[Array, Array]:
-            return (_unit_field(scene, _parameters(scene, standard, turn_deg), frequencies_hz),) * 2
+            return (unit_field(scene, _parameters(scene, standard, turn_deg), frequencies_hz),) * 2
 
         # Forward mode, once: a waveguide's Hessian would take five times as long to compile.
         return jax.jacfwd(field, has_aux=True)(standard)[::-1]
@@ -218,74 +212,6 @@ def _linearise(scene: Scene, frequencies_hz: np.ndarray, standard: np.ndarray, t
         turn_deg = turn_deg + width_deg * (scipy.special.ndtr(standard[:, place]) - 0.5)
         standard[:, place] = 0
     return _Fit(standard, turn_deg, *map(np.asarray, _fields_and_slopes(scene, frequencies_hz, standard, turn_deg)))
-
-
-def _grid(scene: Scene, frequencies_hz: np.ndarray, probes: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Standard normal nodes and weights for each uncertain coordinate, as fine as the field's changes ask."""
-    slices, priors = scene.channel_slices(), scene.channel.priors()
-    names = [name for name in POSITION_PARAMETERS if name in slices and not priors[name].shape]
-    standard = normal_draws(2 * probes, scene.channel_dimension)[:probes]
-    _, _, fields, slopes = _Fit(
-        standard, 0, *map(np.asarray, _fields_and_slopes(scene, frequencies_hz, standard, np.zeros(probes)))
-    )
-    along = np.einsum("slr,slrd->sld", fields.conj(), slopes)
-    speeds = np.sqrt(np.maximum(np.sum(np.abs(slopes) ** 2, axis=2) - np.abs(along) ** 2, 0).max(axis=1))
-    counts = []
-    for name in names:
-        place, sample = slices[name].start, priors[name].quadrature(256)[0]
-        turns = 256 * speeds[:, place] * np.interp(standard[:, place], sample, np.gradient(sample))
-        counts.append(max(np.quantile(np.nan_to_num(turns), 0.8) / _CELL_TURN_RAD, 1))
-    least = _LEAST_POINTS if len(names) < 3 else 4
-    shrink = 1.0
-    while math.prod(sizes := [max(int(count * shrink), least) for count in counts]) > MAX_CELLS:
-        shrink *= 0.9
-    return {name: priors[name].quadrature(size) for name, size in zip(names, sizes, strict=True)}
-
-
-def _oceans(scene: Scene, places: list[int], draws: int) -> Float[np.ndarray, "draw dimension"]:
-    """The nominal ocean, then draws of all that the grid does not cover."""
-    others = np.setdiff1d(np.arange(scene.channel_dimension), places)
-    oceans = np.zeros((draws if others.size else 1, scene.channel_dimension))
-    if len(oceans) > 1:
-        oceans[1:, others] = normal_draws(draws, others.size)[: draws - 1]
-    return oceans
-
-
-@eqx.filter_jit
-def _matches(
-    scene: Scene, frequencies_hz: Array, unit: Array, oceans: Array, cells: dict[str, Array]
-) -> Float[Array, "draw cell"]:
-    priors = scene.channel.priors()
-
-    def search(ocean: Array) -> Array:
-        known = scene.channel_parameters(ocean)
-
-        def match(cell: dict[str, Array]) -> Array:
-            # The ocean stays outside the cells' vmap, so that its modes are solved once.
-            position = {name: priors[name].from_standard(node) for name, node in cell.items()}
-            return power(jnp.sum(_unit_field(scene, known | position, frequencies_hz).conj() * unit, axis=1)).sum()
-
-        return map_chunks(match, cells, max(1, _CHUNK_VALUES // unit.size)) if cells else match({})[None]
-
-    return jax.lax.map(search, oceans)
-
-
-def _choose_starts(heights: np.ndarray, shape: tuple[int, ...], count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The best peaks over position, each in its best ocean, by turns with the best oceans at their best cells."""
-    from scipy.ndimage import maximum_filter  # slow to import, and detection alone never needs it
-
-    surface = heights.max(axis=0).reshape(shape or 1)
-    peaks = np.flatnonzero(surface == maximum_filter(surface, size=3, mode="nearest"))
-    peaks = peaks[np.argsort(-surface.flat[peaks])[:count]]
-    oceans = np.argsort(-heights.max(axis=1))[:count]
-    pairs = np.concatenate(
-        [
-            np.column_stack([heights[:, peaks].argmax(axis=0), peaks]),
-            np.column_stack([oceans, heights[oceans].argmax(axis=1)]),
-        ]
-    )
-    by_turns = pairs[np.argsort(np.r_[np.arange(len(peaks)), np.arange(len(oceans))], kind="stable")]
-    return tuple(np.resize(list(dict.fromkeys(map(tuple, by_turns))), (count, 2)).T)
 
 
 def _unexplained(fit: _Fit, unit: np.ndarray) -> Float[np.ndarray, " start"]:
@@ -354,7 +280,7 @@ def _distinct_modes(
 
 
 @eqx.filter_jit
-def _in_own_units(scene: Scene, standard: Array, turn_deg: Array, factors: Array) -> tuple[Parameters, Parameters]:
+def _in_own_units(scene: Scene, standard: Any, turn_deg: Any, factors: Any) -> tuple[Parameters, Parameters]:
     """Each start's parameters and their standard deviations, from the points one deviation to either side."""
 
     def one(standard: Array, turn_deg: Array, factor: Array) -> tuple[Parameters, Parameters]:

@@ -23,7 +23,7 @@ def plot_ambiguity(posterior: SourcePosterior) -> Figure:
     names = list(posterior.axes)
     if not names:
         raise InputError("The source's position is not uncertain in this scene, so it has no ambiguity surface.")
-    panels = list(zip(names, names[1:], strict=False)) or [(names[0],)]
+    panels: list[tuple[str, ...]] = list(zip(names, names[1:], strict=False)) or [(names[0],)]
     figure = Figure(figsize=(7.5, 4.2 * len(panels)), layout="constrained")
     for axes, shown in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
         surface = posterior.ambiguity.max(axis=tuple(index for index, name in enumerate(names) if name not in shown))

@@ -129,7 +129,7 @@ def read_arrivals(
     paths[heard] = np.unique(np.stack([*bounces, upwards], -1)[heard], axis=0, return_inverse=True)[1]
 
     def for_each_path(name: str, prior: Prior | float | None, std: float) -> Prior:
-        prior = Gaussian(0.0, std) if prior is None else as_prior(prior)
+        prior = Gaussian(float_array(0.0), float_array(std)) if prior is None else as_prior(prior)
         require_scalar(name, prior)
         count = paths.max() + 1
         return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, count) if eqx.is_array(leaf) else leaf, prior)

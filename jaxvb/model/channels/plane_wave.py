@@ -8,13 +8,13 @@ from jaxtyping import Array, Complex, Float
 from jaxvb.model.channels.base import Channel, Parameters
 from jaxvb.model.channels.checks import require_scalar, require_speed
 from jaxvb.model.priors import Prior, Uniform, as_prior
-from jaxvb.numerics.checks import require
+from jaxvb.numerics.checks import float_array, require
 from jaxvb.numerics.phasor import cos_sin, phasor
 from jaxvb.numerics.short_axis import short_sum
 
 
 def any_bearing() -> Prior:
-    return Uniform(0.0, 360.0)
+    return Uniform(float_array(0.0), float_array(360.0))
 
 
 class PlaneWave(Channel):

@@ -13,7 +13,7 @@ from jaxvb.detectors.matched_field import MatchedFieldDetector
 from jaxvb.inference.line_search import LineSearch, matched_power, normalise, plan_search, spread_draws
 from jaxvb.model.scene import Scene
 from jaxvb.numerics.checks import require_count
-from jaxvb.numerics.products import log_sum_exp, matmul
+from jaxvb.numerics.products import log_sum_exp
 from jaxvb.numerics.short_axis import short_sum
 
 # Equally likely values of the target's mean coherent SNR, weakest first. They span the detection threshold.
@@ -61,12 +61,14 @@ class McBayes(MatchedFieldDetector):
 
     def score_window(self, prepared: _Prepared, window: Inexact[Array, "receiver time"]) -> Float[Array, ""]:
         powers = matched_power(prepared.search(window), prepared.fields)
-        terms = [slope * powers - offset for slope, offset in zip(prepared.slopes, prepared.offsets, strict=True)]
+        strengths = list(zip(prepared.slopes, prepared.offsets, strict=True))
         if self.cued:
-            logs = log_sum_exp([short_sum(term) for term in terms]) + prepared.search.log_weights[:, None]
-            return jax.nn.logsumexp(logs) - math.log(len(terms) * self.field_count)
+            logs = log_sum_exp([short_sum(slope * powers - offset) for slope, offset in strengths])
+            total = jax.nn.logsumexp(logs + prepared.search.log_weights[:, None])
+            return total - math.log(len(strengths) * self.field_count)
+        # One term for each point and strength, so that they are added before the slow long sum.
+        points = jnp.split(powers, self.plan.points, axis=1)
+        terms = [slope * point - offset for slope, offset in strengths for point in points]
         # No weaker strength's term passes the strongest's by more than the log of their ratio.
-        shift = jax.lax.stop_gradient(reduce(jnp.maximum, jnp.unstack(terms[-1], axis=1)).max())
-        ratios = reduce(jnp.add, [jnp.exp(term - shift) for term in terms]).reshape(-1, self.field_count)
-        # As a product, because XLA's long sums are slower on the CPU.
-        return shift + jnp.log(matmul(jnp.ones(len(ratios)), ratios).sum() / (len(terms) * ratios.size))
+        shift = jax.lax.stop_gradient(reduce(jnp.maximum, terms[-len(points) :]).max())
+        return shift + jnp.log(reduce(jnp.add, [jnp.exp(term - shift) for term in terms]).mean() / len(terms))

@@ -23,7 +23,7 @@ from jaxvb.io.output import claim_folder, write_table
 from jaxvb.plots.study import COLOURS, draw_detection, draw_roc, panels, save_figure
 
 SEED = sensitivity.SEED
-PAPER_DB, WEAK_DB, ABLATION_DB = -14, -24, -20  # the paper's SNR, and those at which the curves part
+PAPER_DB, WEAK_DB, MATCHED_DB, ABLATION_DB = -14, -24, -26, -20  # the paper's SNR, and those at which the curves part
 SEVERE = 0.8
 
 FIXED = "f-glrt fixed frequency"
@@ -89,7 +89,7 @@ def run_studies(out: Path, quick: bool) -> dict[str, xr.Dataset]:
     detectors: dict[str, Any] = MAIN | OTHERS | ABLATIONS
     if quick:
         counts = sensitivity.QUICK_COUNTS
-        snr_db, mismatch = [WEAK_DB, PAPER_DB], [SEVERE]
+        snr_db, mismatch = [MATCHED_DB, WEAK_DB, PAPER_DB], [SEVERE]
         weights = out / "cnn-stft.npz"
         if not weights.exists():
             jaxvb.train_cnn(jaxvb.load_scene("paper"), weights, steps=100)
@@ -168,7 +168,7 @@ def figures(studies: dict[str, xr.Dataset]) -> dict[str, list[Panel]]:
     matched, severe = (studies["snr"].sel(mismatch=mismatch) for mismatch in (0, SEVERE))
     main, sweep, title = list(MAIN), studies["mismatch"], f"ρ = {SEVERE}, "
     return {
-        "figure-2": both(roc, matched.sel(detector=main), "ρ = 0, "),
+        "figure-2": both(roc, matched.sel(detector=main), "ρ = 0, ", MATCHED_DB),
         "figure-3": [
             ("ρ = 0", partial(detection, results=matched.sel(detector=main))),
             (f"ρ = {SEVERE}", partial(detection, results=severe.sel(detector=main))),

@@ -21,7 +21,7 @@ def detect(
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the results, or one to resume.")],
     band: Annotated[
         tuple[float, float] | None,
-        Option(metavar="LOW HIGH", help="In Hz. By default 5 to 4000, as far as the rate allows."),
+        Option(metavar="LOW HIGH", help="In Hz. By default 10 to 4000, as far as the rate allows."),
     ] = None,
     false_alarms_per_hour: Annotated[float, Option(help="False lines for each hour of sound.")] = 0.1,
     detector: Annotated[
@@ -169,6 +169,7 @@ def _report(found: "Detections", out: Path) -> None:
             "likely_hum",
             "file",
         ]
+        shown = shown.assign(bearing_deg=shown["bearing_deg"].mask(shown["bearing_ambiguous"].fillna(False)))
         shown = shown[columns].dropna(axis=1, how="all")
         typer.echo(shown.to_string(index=False, na_rep="", float_format="{:.1f}".format))
     typer.echo(f"Results are in {out}.")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from jaxvb.recordings.results import Detections
 
 _ALONE, _HUM = "#d55e00", "#0072b2"
+_UNSEARCHED = "#fdf3d0"
 _FAMILIES = ("#009e73", "#cc79a7", "#e69f00", "#7b3fbf")
 _MOST_MARKED_STRETCHES = 24
 
@@ -40,7 +41,7 @@ def plot_lofargram(detections: "Detections", path: str | Path | None = None) -> 
     high_hz = low_hz + raster.columns * raster.pool / BINS_PER_HZ
     image = axes.imshow(
         level_db,
-        cmap=colormaps["Greys"].with_extremes(bad="#fdf3d0"),
+        cmap=colormaps["Greys"].with_extremes(bad=_UNSEARCHED),
         vmin=typical,
         vmax=typical + float(np.clip(8 * (high - typical), 0.5, 15)),
         extent=(low_hz, high_hz, (len(level_db) * raster.row_s - 0.5) / unit_s, -0.5 / unit_s),
@@ -72,6 +73,8 @@ def plot_lofargram(detections: "Detections", path: str | Path | None = None) -> 
         for colour, name in names.items()
         if (colours == colour).any()
     ]
+    if np.isnan(level_db).any():
+        handles.append(Line2D([], [], color=_UNSEARCHED, linewidth=8, label="not analysed"))
     if handles:
         axes.legend(handles=handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=len(handles), frameon=False)
 
@@ -82,7 +85,7 @@ def plot_lofargram(detections: "Detections", path: str | Path | None = None) -> 
             marked_s = start_s
             axes.axhline((start_s - 0.5) / unit_s, color="black", linewidth=0.5)
             box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
-            axes.text(high_hz, start_s / unit_s, label[-60:], ha="right", va="top", size=8, bbox=box, parse_math=False)
+            axes.text(high_hz, start_s / unit_s, label[-70:], ha="right", va="top", size=8, bbox=box, parse_math=False)
     axes.set(xlim=(low_hz, high_hz), ylim=((total_s - 0.5) / unit_s, -0.5 / unit_s))
     axes.set(xlabel="Frequency (Hz)", ylabel=f"Recorded time ({unit})")
     axes.set_title(f"{len(lines)} line{'s' * (len(lines) != 1)}", loc="left")

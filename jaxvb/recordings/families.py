@@ -39,10 +39,11 @@ def number_harmonics(tracks: list[Track]) -> None:
         # Against a line that falls anywhere between two harmonics.
         fit = fundamental_hz / spread_hz * np.exp(-0.5 * np.square(miss)) / np.sqrt(2 * np.pi)
         fit *= (harmonics >= 1) & (harmonics <= _MOST_HARMONICS) & (fundamental_hz > 8 * spread_hz)
-        member_share = np.array([0.6, 0.2, min(0.2, 2 / len(others))])[:, None, None]
+        # The share of the other lines that are members: most, some, a few, or some of those at low harmonics.
+        member_share = np.stack(np.broadcast_arrays(0.6, 0.2, min(0.2, 2 / len(others)), 0.3 * (harmonics <= 8)))
         scores = np.log(1 - member_share + member_share * fit).sum(axis=-1) - 2 * np.log(numbers[:, 0])
         share, best = np.unravel_index(scores.argmax(), scores.shape)
-        members = np.flatnonzero(member_share[share, 0] * (1 + fit[best]) > 1)
+        members = np.flatnonzero(member_share[share, best] * (1 + fit[best]) > 1)
         if scores.max() < _LEAST_NATS or not (harmonics[best, members] != best + 1).any():
             continue
         divisor = np.gcd.reduce([best + 1, *harmonics[best, members].astype(int)])

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 from jaxvb.io.settings import Settings
 from jaxvb.recordings.names import check_pattern
 
-DEFAULT_BAND_HZ = 5.0, 4000.0
+DEFAULT_BAND_HZ = 10.0, 4000.0
 
 
 def _rising(band: tuple[float, float]) -> tuple[float, float]:

@@ -220,5 +220,8 @@ class Plan:
                     positions_m[live],
                     self.request.options.sound_speed_m_s,
                 )
-                direction[:, part] = [[found.bearing_deg], [found.elevation_deg], [found.ambiguous]]
+                # A plane wave would explain all of the line's power, and one receiver's share of the noise.
+                snr = max(np.square(np.abs(cells[live][:, part])).mean() - 1, 0)
+                misfit = found.coherence < 0.5 * (snr + 1 / live.sum()) / (snr + 1)
+                direction[:, part] = [[found.bearing_deg], [found.elevation_deg], [found.ambiguous or misfit]]
         return direction

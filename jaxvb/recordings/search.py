@@ -123,8 +123,8 @@ class _Search:
 
     def _near(self, frequency_hz: np.ndarray, reach_hz: float) -> np.ndarray:
         reach = round(reach_hz * BINS_PER_HZ)
-        bins = self.whitened.grid.nearest_bin(frequency_hz)[..., None] + np.arange(-reach, reach + 1)
-        return np.clip(bins, 0, self.taken.shape[1] - 1)
+        bins = np.add.outer(self.whitened.grid.nearest_bin(frequency_hz), np.arange(-reach, reach + 1))
+        return np.clip(bins, 0, len(self.looks) - 1)
 
     def consider(self, candidate: _Candidate) -> None:
         """Keep the parts of a candidate that no better one explains, if they are narrow and last."""

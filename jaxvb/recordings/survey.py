@@ -93,7 +93,7 @@ class Survey:
         raster = Raster.covering(bands.min(), bands.max(), self.offsets_s[-1])
         sums = raster.blank(np.array([0, self.offsets_s[-1] - 1]))
         firsts = [stretch.pieces[0] for stretch in self.stretches]
-        labels = [clock_time(piece) or self.names[piece.file.path] for piece in firsts]
+        labels = [clock_time(piece) if piece.first_frame else self.names[piece.file.path] for piece in firsts]
         return Overview(raster, sums, np.array(self.offsets_s), np.array(labels))
 
     def files_table(self) -> pd.DataFrame:

@@ -29,6 +29,7 @@ COLUMNS = {
 }
 TRACK_COLUMNS = ("line", "time_s", "frequency_hz", "snr_db_hz", "bearing_deg")
 _CALIBRATION_S = 10.0  # a SoundTrap's calibration tones are over this soon after the start of a file
+_CALIBRATION_SNR_HZ = 30.0
 _LEAST_SNR_HZ = 0.01
 
 
@@ -44,7 +45,7 @@ def in_file_s(stretch: Stretch, time_s: float) -> tuple[Piece, float]:
 def is_calibration_tone(line: Line, stretch: Stretch) -> bool:
     piece, end_s = stretch.locate(line.stop_s - 1)
     at_start = end_s < min(_CALIBRATION_S, piece.duration_s - 3) and line.stop_s - line.start_s < end_s + 4
-    return at_start and is_soundtrap(piece.file.path.stem)
+    return at_start and line.mean("snr") > _CALIBRATION_SNR_HZ and is_soundtrap(piece.file.path.stem)
 
 
 def clock_time(piece: Piece, within_s: float = 0.0) -> str | None:
@@ -85,6 +86,9 @@ def describe(
     if line.families:
         family, harmonic = line.families.most_common(1)[0][0]
         row |= {"family": family, "harmonic": harmonic, "fundamental_hz": round(frequency_hz / harmonic, 4)}
+        row["likely_hum"] |= frequency_hz / harmonic < 130 and is_likely_hum(
+            frequency_hz / harmonic, spread_hz / harmonic
+        )
     if sensitivity_db is not None and line.mean("power") > 0:
         row["level_db_re_1upa"] = round(10 * math.log10(line.mean("power")) + abs(sensitivity_db), 1)
     if line.sums["pointing"]:

@@ -107,21 +107,38 @@ def broadness(whitened: Whitened, seconds: np.ndarray, frequency_hz: np.ndarray,
                 columns = wider[used].mean(axis=0)
                 floor = columns[columns <= np.median(columns) * (1 + 4 * chance)].mean() - 0.15 * chance
                 level[part] = np.maximum(level[part], max(shoulder, floor, 1 / max(trough, 0.4)))
-    if coherence_s < 4:
-        for part in np.array_split(np.arange(len(seconds)), round(len(seconds) / 48) or 1):
-            level[part] = np.maximum(level[part], _burstiness(whitened, seconds[part], frequency_hz[part].mean()))
+    for part in np.array_split(np.arange(len(seconds)), round(len(seconds) / 48) or 1):
+        region = whitened, seconds[part], frequency_hz[part].mean()
+        # Short frames suffer most from bursts, since one burst fills several of them.
+        bursts = _burstiness(*region) ** (2 if coherence_s < 4 else 1.5)
+        level[part] = np.maximum(level[part], max(_ripple(*region), bursts))
     return level
+
+
+def _region(
+    whitened: Whitened, seconds: np.ndarray, frequency_hz: float, reach_s: int, reach_bins: int
+) -> tuple[np.ndarray, slice]:
+    """The usable frames and the bins around a part of a path."""
+    centre = int(whitened.grid.nearest_bin(np.array(frequency_hz)))
+    frames = np.arange(len(whitened.power))[max(0, seconds[0] - reach_s) : seconds[-1] + reach_s]
+    usable = whitened.coverage[:, frames].any(axis=0)
+    return frames[usable] if usable.any() else frames, slice(max(0, centre - reach_bins), centre + reach_bins + 1)
+
+
+def _ripple(whitened: Whitened, seconds: np.ndarray, frequency_hz: float) -> float:
+    """The height of the ridges that are too fine for the floor to follow, judged by the troughs between them."""
+    power = whitened.power[_region(whitened, seconds, frequency_hz, max(8, 24 - len(seconds) // 2), 64)]
+    profile = uniform_filter1d(power.mean(axis=0), 4)
+    variance = 2 * np.square(np.minimum(profile / max(np.median(profile), 1e-6) - 1, 0)).mean()
+    return float(1 + 2 * np.sqrt(max(variance - 1.1 / len(power), 0)))  # noise alone gives 0.43 / frames
 
 
 def _burstiness(whitened: Whitened, seconds: np.ndarray, frequency_hz: float) -> float:
     """The level of Gaussian noise whose peaks would be as high as those that most bins have around here."""
-    centre = int(whitened.grid.nearest_bin(np.array(frequency_hz)))
-    frames = slice(max(0, seconds[0] - 45), seconds[-1] + 45)
-    power = whitened.power[frames, max(0, centre - _SURROUNDINGS) : centre + _SURROUNDINGS + 1]
+    power = whitened.power[_region(whitened, seconds, frequency_hz, 45, _SURROUNDINGS)]
     levels = np.linspace(1, 10, 40)
     level = np.interp(np.median(np.clip(power - 3, 0, 30).mean(axis=0)), levels * np.exp(-3 / levels), levels)
-    # Peaks beyond those are commoner still, as in any mixture of levels.
-    return float(max(level - 1 / np.sqrt(len(power)), 1) ** 2)
+    return float(max(level - 1 / np.sqrt(len(power)), 1))
 
 
 def best_run(nats: np.ndarray) -> tuple[int, int, float]:

@@ -101,7 +101,7 @@ class WindowSearch:
             # A sidelobe is weaker than its neighbour on the line's side, however far from the line it is.
             power = np.where(self.searched & (power >= maximum_filter1d(power, 5)), power, 0)
             chosen = power >= max(min(least / 1.4, power.max()), 1e-6)
-            peaks[frames, chosen], alarms[frames, chosen] = True, scores[window]
+            peaks[frames, chosen], alarms[frames, chosen] = True, scores[window] - self.threshold
         regions, _ = label(maximum_filter(peaks, (LONGEST_GAP_S, 2)), np.ones((3, 3)))
         tracks = []
         for number, box in enumerate(find_objects(regions), 1):

@@ -21,14 +21,14 @@ def odds_of(power, snr, chances):
 
 
 def test_odds_are_the_sum_over_all_births_and_paths():
-    power, chances = np.random.default_rng(0).exponential(2, (4, 6)).astype(np.float32), step_chances(1.2)
+    power, chances = np.random.default_rng(0).exponential(2, (4, 7)).astype(np.float32), step_chances(1.2)
     factors = np.exp(line_log_factor(power, 3.0))
-    exact = np.zeros(6)
+    exact = np.zeros(7)
     for birth in range(4):
-        for path in itertools.product(range(6), repeat=4 - birth):
+        for path in itertools.product(range(7), repeat=4 - birth):
             moves = np.diff(path).astype(int)
             if (abs(moves) <= REACH).all():
-                earlier = 2 * chances[max(0, REACH - path[0]) : REACH + 6 - path[0]].sum() * (birth == 0)
+                earlier = 2 * chances[max(0, REACH - path[0]) : REACH + 7 - path[0]].sum() * (birth == 0)
                 exact[path[-1]] += (1 + earlier) * factors[range(birth, 4), path].prod() * chances[moves + REACH].prod()
     np.testing.assert_allclose(odds_of(power, 3, chances)[-1], exact, rtol=1e-4)
 

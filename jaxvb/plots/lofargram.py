@@ -51,7 +51,7 @@ def plot_lofargram(detections: "Detections", path: str | Path | None = None) -> 
     figure.colorbar(image, figure.add_axes((0.955, 0.07, 0.008, 0.86)), label="dB over the noise floor")
 
     lines = detections.lines.set_index("line")
-    largest = lines.groupby("family")["evidence"].sum().nlargest(len(_FAMILIES)).index
+    largest = lines[~lines["likely_hum"]].groupby("family")["evidence"].sum().nlargest(len(_FAMILIES)).index
     colours = lines["family"].astype(float).map(dict(zip(largest, _FAMILIES, strict=False))).astype(object)
     colours = colours.where(colours.notna(), _ALONE).mask(lines["likely_hum"], _HUM)
     points = np.concatenate([np.zeros((0, 3)), *overview.points])
@@ -61,7 +61,8 @@ def plot_lofargram(detections: "Detections", path: str | Path | None = None) -> 
     if len(numbers):
         tracks = np.split(points[:, [2, 1]] / [1, unit_s], starts[1:])
         track_colours = colours.loc[numbers].tolist()
-        axes.add_collection(LineCollection(tracks, colors=track_colours, linewidths=3.5, alpha=0.4), autolim=False)
+        for width, alpha in ((4.0, 0.3), (0.8, 1.0)):  # a halo shows over pale noise, and a core over a dark line
+            axes.add_collection(LineCollection(tracks, colors=track_colours, linewidths=width, alpha=alpha))
         # A dot at each start keeps a line of seconds visible in a week.
         axes.scatter(points[starts, 2], points[starts, 1] / unit_s, s=12, c=track_colours, linewidths=0)
 

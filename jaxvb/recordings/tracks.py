@@ -99,7 +99,7 @@ def broadness(whitened: Whitened, seconds: np.ndarray, frequency_hz: np.ndarray,
     for count in {1, round(len(seconds) / 48) or 1}:
         for part in np.array_split(np.arange(len(seconds)), count):
             if len(used := part[live[part]]):
-                chance = 1 / np.sqrt(len(used))
+                chance = np.sqrt(whitened.variance / len(used))
                 left, right = sides[used].mean(axis=0)
                 shoulder = min((left + right) / 2, 1.5 * min(left, right)) - 1.2 * chance
                 trough = surroundings[used].mean(axis=0).min() + 2 * chance
@@ -130,7 +130,8 @@ def _ripple(whitened: Whitened, seconds: np.ndarray, frequency_hz: float) -> flo
     power = whitened.power[_region(whitened, seconds, frequency_hz, max(8, 24 - len(seconds) // 2), 64)]
     profile = uniform_filter1d(power.mean(axis=0), 4)
     variance = 2 * np.square(np.minimum(profile / max(np.median(profile), 1e-6) - 1, 0)).mean()
-    return float(1 + 2 * np.sqrt(max(variance - 1.1 / len(power), 0)))  # noise alone gives 0.43 / frames
+    by_chance = 1.1 * whitened.variance / len(power)  # noise alone gives 0.43 / frames on average
+    return float(1 + 2 * np.sqrt(max(variance - by_chance, 0)))
 
 
 def _burstiness(whitened: Whitened, seconds: np.ndarray, frequency_hz: float) -> float:

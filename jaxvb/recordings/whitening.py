@@ -5,6 +5,7 @@ fine shape. Each is an average across frequency that ignores narrow peaks, so a 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Complex, Float
@@ -30,6 +31,12 @@ class Whitened:
     density: float  # turns `floor` into squared sample units per Hz
     coverage: Float[np.ndarray, "channel frame"]
     power: Float[np.ndarray, "frame bin"]  # over all channels; its mean in noise is 1
+
+    @cached_property
+    def variance(self) -> float:
+        """Of `power` in noise: 1 for one channel, and less for several that differ."""
+        frames = self.power[self.coverage.max(axis=0) > 0.5]
+        return min(1.0, 1.2 * float(np.median(frames.var(axis=0)))) if len(self.cells) > 1 and len(frames) > 4 else 1.0
 
 
 def whiten(spectra: Spectra) -> Whitened:
@@ -182,13 +189,22 @@ def independent_streams(
     kept = np.ones(cells.shape[-1] // _LEVEL_BINS, np.float32)
     if len(cells) > 1:
         # The power that noise alone would have, so that a line only adds a strong direction and weakens no other.
-        scale = np.sqrt(_LEVEL_BINS * coverage[live].sum(axis=1))
+        scale = np.sqrt(coverage[live].sum(axis=1))
+        # Lasting lines stay out of the covariance, or they would cancel themselves.
+        loudness = np.square(np.abs(cells)).sum(axis=(0, 1)) / coverage.sum()
+        loudest_noise = 1.2 + 3 / scale.max()
         for group in range(len(kept)):
             part = cells[..., group * _LEVEL_BINS : (group + 1) * _LEVEL_BINS]
             snapshots = part.reshape(len(cells), -1)
-            covariance = snapshots @ snapshots.conj().T
+            levels = loudness[group * _LEVEL_BINS : (group + 1) * _LEVEL_BINS]
+            quiet = levels <= max(loudest_noise, np.median(levels))
+            noise = snapshots if quiet.all() else part[..., quiet].reshape(len(cells), -1)
+            covariance = noise @ noise.conj().T / np.float32(quiet.sum())
             values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
             transform = (vectors / np.sqrt(np.maximum(values, _LEAST_DIRECTION))) @ vectors.conj().T
-            part[:] = (transform @ snapshots).reshape(part.shape)
             kept[group] = max(np.minimum(values / _LEAST_DIRECTION, 1).mean(), 1 / len(cells))
+            mixed = (transform @ snapshots).reshape(part.shape)
+            # Bins turned down around a loud line look like weak directions, but the rest must not be turned up.
+            before, after = (np.square(np.abs(values)).sum(axis=(0, 1)) + 1e-20 for values in (part, mixed))
+            part[:] = mixed / np.sqrt(max(np.median(after / before) / kept[group], 1))
     return synthesise(cells), kept

@@ -75,3 +75,10 @@ def test_channels_add_up():
     clips = [noise(64, seed, channels=6) + tone(64, 345.6, -8)[:, None] for seed in range(6)]
     assert sum(len(search(clip).lines) for clip in clips) >= 5
     assert sum(len(search(clip[:, 0]).lines) for clip in clips) <= 1
+
+
+def test_a_loud_restless_line_on_many_channels_makes_no_neighbours():
+    frequencies_hz = 320 + np.random.default_rng(0).uniform(-2, 2, 30)
+    source = np.concatenate([tone(1, frequency_hz, 21) for frequency_hz in frequencies_hz])
+    found = search(noise(30, channels=16) + source[:, None]).lines
+    assert len(found) > 0 and (abs(found["frequency_hz"] - 320) < 3).all()

@@ -34,12 +34,6 @@ def measure_commands() -> list[dict[str, Any]]:
         ]
 
 
-def measure_arrays() -> list[dict[str, Any]]:
-    rows = in_fresh_process(array_speed.measure)
-    rows[-1]["peak_gib"] = array_speed.peak_memory_gib()
-    return rows
-
-
 PARTS = {
     "detectors": detector_speed.measure_detectors,
     "peers": peers.measure_peers,
@@ -47,8 +41,10 @@ PARTS = {
     "stream": detector_speed.measure_stream,
     "commands": measure_commands,
     "study": lambda: in_fresh_process(study_speed.measure),
-    "arrays": measure_arrays,
-    "detect": lambda: [detect_speed.measure_detect()],
+    "arrays": lambda: in_fresh_process(array_speed.measure),
+    "array-memory": lambda: in_fresh_process(array_speed.measure_memory),
+    "waveguide": lambda: in_fresh_process(array_speed.measure_waveguide),
+    "detect": lambda: [detect_speed.measure_detect(hours, repeats) for hours, repeats in ((1, 1), (6, 3), (10, 1))],
 }
 
 

@@ -1,24 +1,18 @@
-"""The cost of cued `evidence` against the number of receivers, beside 100 draws of the ocean in NumPy.
+"""The cost of cued `evidence` against the number of receivers, beside 100 draws of the ocean in NumPy."""
 
-python -m benchmarks.array_speed
-"""
-
-import multiprocessing
-import resource
-import sys
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 import scipy.signal
 
 import jaxvb
+from benchmarks.timing import best_seconds, peak_memory_gib, seconds
 from jaxvb.detectors.mc_bayes import STRENGTHS
-from jaxvb.numerics.batching import cores
+from jaxvb.numerics.cores import cores
 
 RECEIVERS = (4, 8, 16, 32, 64)
 WINDOWS = 256
@@ -70,12 +64,6 @@ def numpy_draws(scene: jaxvb.Scene, draws: int = 100, points: int = DOPPLERS) ->
     return score
 
 
-def _seconds(score: Callable[[Any], object], windows: Any) -> float:
-    start = time.perf_counter()
-    np.asarray(score(windows))
-    return time.perf_counter() - start
-
-
 def _windows(scene: jaxvb.Scene, count: int) -> np.ndarray:
     return np.tile(jaxvb.simulate(0, scene, 8, -36.0), (count // 8, 1, 1))
 
@@ -89,12 +77,12 @@ def measure(receivers: Sequence[int] = RECEIVERS, repeats: int = 4) -> list[dict
         sides = [numpy_draws(scene, points=points) for points in (DOPPLERS, COARSE_DOPPLERS)]
         start = time.perf_counter()
         ours = jaxvb.make_detector("evidence", scene, cued=True).score
-        first_s = time.perf_counter() - start + _seconds(ours, windows)
+        first_s = time.perf_counter() - start + seconds(partial(ours, windows))
         rounds, on_device = [], jax.numpy.array(windows)
         for _ in range(2):
             time.sleep(0.3)  # BLAS's threads spin for a while after a product, and would slow our side
             calls = [(ours, on_device), (ours, windows), *((side, windows) for side in sides)]
-            rounds.append([min(_seconds(*call) for _ in range(repeats)) for call in calls])
+            rounds.append([best_seconds(partial(*call), repeats) for call in calls])
         on_device_s, *best_s = np.min(rounds, axis=0).tolist()
         rows.append(
             {
@@ -129,36 +117,18 @@ def measure_waveguide(tones_hz: Sequence[float] = (170.0, 800.0)) -> list[dict[s
         oceans = np.random.default_rng(0).normal(size=(512, scene.channel_dimension))
         fields = jax.jit(jax.vmap(partial(scene.response, frequencies_hz=np.array([tone_hz]))))
         locate = partial(jaxvb.source_posterior, scene, frequencies_hz=tone_hz)
-        times_s = [_seconds(fields, oceans) for _ in range(4)]
+        times_s = [seconds(partial(fields, oceans)) for _ in range(4)]
         rows.append({"job": f"512 oceans at {tone_hz:g} Hz", "first_s": times_s[0], "jaxvb_s": min(times_s)})
         field = np.asarray(fields(oceans))[0, :, 0]
-        times_s = [_seconds(locate, 30 * field / np.linalg.norm(field)) for _ in range(2)]
+        times_s = [seconds(partial(locate, 30 * field / np.linalg.norm(field))) for _ in range(2)]
         rows.append({"job": f"source_posterior at {tone_hz:g} Hz", "first_s": times_s[0], "jaxvb_s": times_s[1]})
     return rows
 
 
-def _score_and_weigh(receivers: int) -> float:
+def measure_memory(receivers: int = 64) -> list[dict[str, float | str]]:
+    """The peak of making the windows and scoring them, cued and blind. Run it in a fresh process."""
     scene = line_array(receivers)
     windows = _windows(scene, WINDOWS)
     for cued in (True, False):
         jaxvb.make_detector("evidence", scene, cued=cued).score(windows)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-
-
-def peak_memory_gib(receivers: int = 64) -> float:
-    """Of a fresh process that makes the windows and scores them, cued and blind.
-
-    Call it before `measure`: on Linux a child starts from its parent's peak.
-    """
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_score_and_weigh, receivers).result()
-
-
-if __name__ == "__main__":
-    import pandas as pd
-
-    print(f"Peak memory with 64 receivers: {peak_memory_gib():.2f} GiB")
-    table = pd.DataFrame(measure())
-    table["us_a_receiver_window"] = 1e6 * table["jaxvb_s"] / WINDOWS / np.array(RECEIVERS)
-    print(table.to_string(index=False, float_format="{:.4f}".format))
-    print(pd.DataFrame(measure_waveguide()).to_string(index=False, float_format="{:.4f}".format))
+    return [{"job": f"evidence, cued and blind, {receivers} receivers", "peak (GiB)": peak_memory_gib()}]

@@ -1,9 +1,5 @@
-"""`jaxvb detect` as a whole process, against reading the same files and taking a SciPy spectrogram.
+"""`jaxvb detect` as a whole process, against reading the same files and taking a SciPy spectrogram."""
 
-python benchmarks/detect_speed.py [--hours 6] [--repeats 3]
-"""
-
-import argparse
 import os
 import shutil
 import subprocess
@@ -59,8 +55,8 @@ def _run(*arguments: object) -> tuple[float, float]:
     return time.perf_counter() - started, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def measure_detect(hours: float = 6.0, repeats: int = 3, yardstick: bool = True) -> dict[str, float]:
-    """The least time of `repeats` runs of each, with compiled code already in the cache, and our peak memory."""
+def measure_detect(hours: float, repeats: int) -> dict[str, float]:
+    """The least time of `repeats` runs of each, and our peak memory."""
     with tempfile.TemporaryDirectory() as scratch:
         sound, out = Path(scratch, "sound"), Path(scratch, "out")
         _write_recordings(sound, hours)
@@ -69,7 +65,7 @@ def measure_detect(hours: float = 6.0, repeats: int = 3, yardstick: bool = True)
         for _ in range(repeats):
             shutil.rmtree(out)
             ours.append(_run(_DETECT, "detect", sound, "--band", 100, 800, "--out", out))
-            theirs.append(_run(_YARDSTICK, sound)[0] if yardstick else np.nan)
+            theirs.append(_run(_YARDSTICK, sound)[0])
         lines = len((out / "detections.csv").read_text().splitlines()) - 1
     detect_s = min(seconds for seconds, _ in ours)
     return {
@@ -81,12 +77,3 @@ def measure_detect(hours: float = 6.0, repeats: int = 3, yardstick: bool = True)
         "peak_mib": max(mib for _, mib in ours),
         "lines": lines,
     }
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--hours", type=float, default=6.0)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--no-yardstick", dest="yardstick", action="store_false")
-    for name, value in measure_detect(**vars(parser.parse_args())).items():
-        print(f"{name:16}{value:10.2f}")

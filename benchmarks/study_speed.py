@@ -1,11 +1,10 @@
 """A whole `periodogram` study of the `paper` scene, against the same job in batched NumPy and SciPy.
 
-Run `python benchmarks/study_speed.py`. Both sides simulate in single precision, reuse a trial's noise at every SNR
-and use every core. Ours also computes all its intervals; the other stops at P_D.
+Both sides simulate in single precision, reuse a trial's noise at every SNR and use every core. Ours also
+computes all its intervals; the other stops at P_D.
 """
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -14,7 +13,8 @@ import scipy.fft
 import scipy.signal
 
 import jaxvb
-from jaxvb.numerics.batching import cores
+from benchmarks.timing import seconds
+from jaxvb.numerics.cores import cores
 
 SAMPLES = RATE_HZ = 4096
 CORRELATION, MISMATCH = 0.85, 0.8
@@ -73,26 +73,14 @@ def jaxvb_study(snr_db: Sequence[float]) -> np.ndarray:
     return jaxvb.run_study(jaxvb.Study("paper", ["periodogram"], snr_db))["detection_probability"].values.ravel()
 
 
-def _seconds(function: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
-
-
 def measure(repeats: int = 5) -> list[dict[str, float | str]]:
     """One row for each job: our first run, the best warm run of each side, and their ratio."""
     rows: list[dict[str, float | str]] = []
     for job, snr_db in JOBS.items():
         ours, theirs = partial(jaxvb_study, snr_db), partial(numpy_study, snr_db)
-        first_s = _seconds(ours)
-        ours_s, theirs_s = np.min([(_seconds(ours), _seconds(theirs)) for _ in range(repeats)], axis=0).tolist()
+        first_s = seconds(ours)
+        ours_s, theirs_s = np.min([(seconds(ours), seconds(theirs)) for _ in range(repeats)], axis=0).tolist()
         rows.append(
             {"job": job, "first_s": first_s, "jaxvb_s": ours_s, "numpy_s": theirs_s, "ratio": theirs_s / ours_s}
         )
     return rows
-
-
-if __name__ == "__main__":
-    import pandas as pd
-
-    print(pd.DataFrame(measure()).to_string(index=False, float_format="{:.3f}".format))

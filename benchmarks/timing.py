@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
+from jaxvb.numerics.cores import cores
+
 YARDSTICK_WINDOWS = 512
 
 
@@ -54,7 +56,5 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def describe_device() -> str:
     import jax
-
-    from jaxvb.numerics.batching import cores
 
     return f"{jax.devices()[0].device_kind}, {cores()} cores, {platform.machine()}, JAX {jax.__version__}"

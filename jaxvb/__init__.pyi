@@ -40,8 +40,8 @@ from .model.simulation import draw_trial as draw_trial
 from .model.simulation import simulate as simulate
 from .model.target import Target as Target
 from .plots.ambiguity import plot_ambiguity as plot_ambiguity
-from .plots.study import plot_study as plot_study
 from .plots.lofargram import plot_lofargram as plot_lofargram
+from .plots.study import plot_study as plot_study
 from .recordings.live import LiveDetector as LiveDetector
 from .recordings.results import Detections as Detections
 from .recordings.results import load_detections as load_detections

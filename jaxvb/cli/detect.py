@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from jaxvb.cli.progress import progress_bar
 from jaxvb.errors import InputError
 
 if TYPE_CHECKING:
@@ -69,23 +70,9 @@ def detect(
     ] = None,
 ) -> None:
     """Find the lines in recordings. The exit status is 1 if some of the sound could not be read."""
-    from rich.console import Console
-    from rich.progress import Progress
-
     from jaxvb.recordings.run import detect as run
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Searching", total=None)
-        tenths = 0
-
-        def show(done_s: float, total_s: float) -> None:
-            nonlocal tenths
-            bar.update(task, completed=done_s, total=total_s)
-            if not console.is_terminal and total_s > 3600 and int(10 * done_s / total_s) > tenths:
-                tenths = int(10 * done_s / total_s)
-                typer.echo(f"{_duration(done_s)} of {_duration(total_s)} searched", err=True)
-
+    with progress_bar("Searching", "Repeat the command to resume.") as progress:
         found = run(
             paths,
             out,
@@ -93,7 +80,7 @@ def detect(
             geometry=geometry,
             workers=workers,
             scheduler=scheduler,
-            progress=show,
+            progress=progress,
             band_hz=band,
             false_alarms_per_hour=false_alarms_per_hour,
             detector=detector,
@@ -129,13 +116,9 @@ def _band(text: str) -> tuple[float, float]:
 
 
 def _duration(seconds: float) -> str:
-    return (
-        f"{seconds / 3600:.1f} h"
-        if seconds >= 5400
-        else f"{seconds / 60:.1f} min"
-        if seconds >= 600
-        else f"{seconds:.1f} s"
-    )
+    if seconds >= 5400:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.1f} min" if seconds >= 600 else f"{seconds:.1f} s"
 
 
 def _report(found: "Detections", out: Path) -> None:

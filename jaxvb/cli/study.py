@@ -1,22 +1,11 @@
 """`jaxvb study` and `jaxvb train`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-
-@contextmanager
-def _progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(description, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+from jaxvb.cli.progress import progress_bar
 
 
 def study(
@@ -31,12 +20,8 @@ def study(
     from jaxvb.evaluation.study import load_study
 
     plan = load_study(file)
-    try:
-        with _progress_bar("Scoring trials") as progress:
-            results = run_study(plan, out, workers=workers, scheduler=scheduler, progress=progress)
-    except KeyboardInterrupt:
-        typer.echo("Interrupted. Repeat the command to resume.", err=True)
-        raise typer.Exit(130) from None
+    with progress_bar("Scoring trials", "Repeat the command to resume.") as progress:
+        results = run_study(plan, out, workers=workers, scheduler=scheduler, progress=progress)
 
     from jaxvb.plots.study import plot_study
 
@@ -56,6 +41,6 @@ def train(
     from jaxvb.model.scene_file import load_scene
 
     loaded = load_scene(scene)
-    with _progress_bar("Training") as progress:
+    with progress_bar("Training", "No weights were saved.") as progress:
         path = train_cnn(loaded, out, cued=cued, steps=steps, progress=progress)
     typer.echo(f"The weights are in {path}")

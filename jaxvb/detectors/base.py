@@ -53,9 +53,7 @@ class Detector(eqx.Module):
         """The arguments that rebuild this detector, as plain values. By default, the fields of their names."""
         names = sorted(inspect.signature(type(self).__init__).parameters.keys() - {"self", "scene"})
         values = {name: getattr(self, name) for name in names}
-        return json.loads(
-            json.dumps(values, default=lambda value: asdict(value) if is_dataclass(value) else value.tolist())
-        )
+        return json.loads(json.dumps(values, default=_plain))
 
     @property
     def working_bytes(self) -> int:
@@ -86,6 +84,10 @@ class Detector(eqx.Module):
         Inside `jit`, `vmap` or `grad` no error can be raised for a bad sample, so its window scores NaN.
         """
         return map_windows(self, type(self).score_window, windows)
+
+
+def _plain(value: Any) -> Any:
+    return asdict(value) if is_dataclass(type(value)) else value.tolist()
 
 
 def map_windows(detector: Detector, method: Method, windows: Inexact[ArrayLike, "... time"], weight: int = 1) -> Any:

@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float, Inexact
 
 from jaxvb.detectors.matched_field import MatchedFieldDetector, Replicas
-from jaxvb.inference.line_search import LineSearch, matched_power, normalise, plan_search
+from jaxvb.inference.line_search import LineSearch, matched_power, plan_search
 from jaxvb.model.channels.plane_wave import plane_wave
 from jaxvb.model.scene import Scene
 from jaxvb.numerics.checks import require, require_positive
+from jaxvb.numerics.vectors import normalise
 
 _GOLDEN_TURN = (3 - math.sqrt(5)) / 2
 _BEAMS_PER_WIDTH = 3  # a source midway between two beams of a line array then loses 0.4 dB

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float, Inexact
 
 from jaxvb.detectors.matched_field import MatchedFieldDetector
-from jaxvb.inference.line_search import LineSearch, matched_power, normalise, plan_search, spread_draws
+from jaxvb.inference.line_search import LineSearch, matched_power, plan_search, spread_draws
 from jaxvb.model.scene import Scene
 from jaxvb.numerics.checks import require_count
 from jaxvb.numerics.products import log_sum_exp
 from jaxvb.numerics.short_axis import short_sum
+from jaxvb.numerics.vectors import normalise
 
 # Equally likely values of the target's mean coherent SNR, weakest first. They span the detection threshold.
 STRENGTHS = (8.0, 32.0, 128.0)

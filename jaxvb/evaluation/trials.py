@@ -21,7 +21,8 @@ from jaxvb.errors import NumericalError
 from jaxvb.io.workers import run_tasks
 from jaxvb.model.scene import Scene
 from jaxvb.model.simulation import draw_noise, draw_trial
-from jaxvb.numerics.batching import COMPILER_OPTIONS, chunk_size, cores, map_chunks
+from jaxvb.numerics.batching import COMPILER_OPTIONS, chunk_size, map_chunks
+from jaxvb.numerics.cores import cores
 
 _LEVELS = 32  # SNRs to a call; unused places cost nothing, so every sweep shares one compiled program
 _CPU_BLOCK_VALUES = 2**19

@@ -80,8 +80,7 @@ def _group(snapshots: np.ndarray, wavenumbers: np.ndarray, radius_m: float) -> l
     """Snapshots that share a steering vector to 0.05 rad, reduced to at most one for each receiver."""
     labels = np.round((wavenumbers - wavenumbers.min()) * radius_m / 0.1)
     return [
-        (wavenumbers[labels == label].mean(), np.linalg.qr(snapshots[labels == label]).R)
-        for label in np.unique(labels)
+        (wavenumbers[labels == label].mean(), np.linalg.qr(snapshots[labels == label]).R) for label in np.unique(labels)
     ]
 
 

@@ -17,7 +17,7 @@ from jaxtyping import Array, Complex, Float
 from scipy.special import ndtr, ndtri
 
 from jaxvb.errors import NumericalError
-from jaxvb.inference.line_search import normalise, position_dimensions
+from jaxvb.inference.line_search import position_dimensions
 from jaxvb.model.channels.base import POSITION_PARAMETERS
 from jaxvb.model.scene import Scene
 from jaxvb.numerics.batching import map_chunks
@@ -25,6 +25,7 @@ from jaxvb.numerics.eigen import eigh
 from jaxvb.numerics.phasor import power
 from jaxvb.numerics.planning import evaluate_now, normal_draws
 from jaxvb.numerics.products import einsum, matmul
+from jaxvb.numerics.vectors import normalise
 
 # A cell or a segment spans about this angle between fields. Past the caps they grow, and so does their rank.
 _CELL_ANGLE_RAD = 0.7
@@ -71,7 +72,7 @@ class FieldLayout:
         return replace(layout, rank=1 + int(np.sum(np.cumsum(shares)[:-1] < _KEPT_POWER * shares.sum())))
 
 
-def _normalised(scene: Scene, responses: Complex[Array, "field receiver"]) -> Complex[Array, "field receiver"]:
+def unit_directions(scene: Scene, responses: Complex[Array, "field receiver"]) -> Complex[Array, "field receiver"]:
     """Whitened fields of unit length, or zero where the channel passes nothing."""
     return normalise(scene.whitener().decorrelate(responses.astype(complex).T).T, axis=1)[0]
 
@@ -96,7 +97,9 @@ def _arcs_rad(scene: Scene, indices: list[int], bands_hz: np.ndarray) -> np.ndar
 
 
 def _fields_at(scene: Scene, standard: Array, frequencies_hz: Array) -> Complex[Array, "probe receiver"]:
-    return _normalised(scene, map_chunks(lambda probe: scene.response(*probe)[:, 0], (standard, frequencies_hz), 32))
+    return unit_directions(
+        scene, map_chunks(lambda probe: scene.response(*probe)[:, 0], (standard, frequencies_hz), 32)
+    )
 
 
 def _cell_fields(
@@ -113,7 +116,7 @@ def _cell_fields(
         parameters = shared | {name: own[name] for name in moving}
         return scene.channel.response(parameters, frequency_hz, scene.positions_m)[:, 0]
 
-    return _normalised(scene, jax.vmap(field)(positions))
+    return unit_directions(scene, jax.vmap(field)(positions))
 
 
 def _principal_beams(

@@ -128,5 +128,5 @@ def _nearly_orthogonal(scene: Scene, frequencies_hz: np.ndarray) -> bool:
     return True
 
 
-def _atom_gram(scene: Scene, frequencies_hz: Float[Array, " atom"]) -> Array:
+def _atom_gram(scene: Scene, frequencies_hz: Float[np.ndarray, " atom"]) -> Array:
     return scene.whitener().time.gram(frequencies_hz)

@@ -8,13 +8,13 @@ same holds along each eigenvector of the field's covariance, which carries a sha
 import math
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from jaxvb.numerics.products import log_sum_exp
 from jaxvb.numerics.short_axis import short_sum
 
 
-def line_log_factor(power: Float[ArrayLike, "..."], snr: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
+def line_log_factor(power: Float[Array, "..."], snr: Float[Array, "..."] | float) -> Float[Array, "..."]:
     """ln p(z | line) / p(z | noise) in nats, for `power` = |z|² and a coherent `snr`; they broadcast."""
     return power * (snr / (1 + snr)) - jnp.log1p(snr)
 

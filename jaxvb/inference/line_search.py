@@ -21,6 +21,7 @@ from jaxvb.model.scene import Scene
 from jaxvb.numerics.checks import require_count
 from jaxvb.numerics.phasor import power
 from jaxvb.numerics.products import einsum
+from jaxvb.numerics.vectors import normalise
 from jaxvb.numerics.zoom import FineGrid, Zoom
 
 MAX_SEARCH_VALUES = 2**27
@@ -95,16 +96,6 @@ class LineSearch(eqx.Module):
     def peak(self, powers: Float[Array, "line point *field"]) -> Float[Array, ""]:
         """The generalised likelihood ratio: the best single line or, cued, the best sum over the tones."""
         return (powers.sum(0) if self.plan.grid is None else powers).max()
-
-
-def normalise(values: Inexact[Array, "..."], axis: int) -> tuple[Inexact[Array, "..."], Float[Array, "..."]]:
-    """Unit vectors along `axis` and their lengths, safely for tiny values. Zero vectors stay zero."""
-    largest = jnp.abs(jax.lax.stop_gradient(values)).max(axis, keepdims=True)
-    empty = largest < jnp.finfo(largest.dtype).tiny
-    inverse = jnp.where(empty, 0.0, 1 / jnp.where(empty, 1.0, largest))
-    scaled = values * inverse
-    length = jnp.sqrt(power(scaled).sum(axis, keepdims=True) + empty)
-    return scaled * (1 / length), (length * largest).squeeze(axis)
 
 
 def unit_fields(

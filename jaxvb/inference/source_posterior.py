@@ -21,7 +21,6 @@ from jaxtyping import Array, ArrayLike, Complex, Float
 
 from jaxvb.errors import InputError, NumericalError, check_limit
 from jaxvb.inference.laplace import laplace_step
-from jaxvb.inference.line_search import normalise
 from jaxvb.inference.sigma_points import Normal
 from jaxvb.inference.source_search import choose_starts, draw_oceans, grid_matches, position_grid, unit_field
 from jaxvb.model.channels.base import Parameters
@@ -33,6 +32,7 @@ from jaxvb.numerics.checks import require, require_count, require_positive
 from jaxvb.numerics.phasor import power
 from jaxvb.numerics.planning import normal_draws
 from jaxvb.numerics.products import einsum
+from jaxvb.numerics.vectors import normalise
 
 if TYPE_CHECKING:
     import pandas as pd

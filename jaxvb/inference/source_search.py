@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
-from jaxvb.inference.line_search import normalise
+from jaxvb.inference.field_model import unit_directions
 from jaxvb.model.channels.base import POSITION_PARAMETERS, Parameters
 from jaxvb.model.scene import Scene
 from jaxvb.numerics.batching import map_chunks
@@ -24,8 +24,7 @@ _LEAST_POINTS = 48  # along an axis, for the picture's sake
 
 
 def unit_field(scene: Scene, parameters: Parameters, frequencies_hz: Array) -> Complex[Array, "line receiver"]:
-    response = scene.channel.response(parameters, frequencies_hz, scene.positions_m).astype(complex)
-    return normalise(scene.whitener().decorrelate(response).T, axis=1)[0]
+    return unit_directions(scene, scene.channel.response(parameters, frequencies_hz, scene.positions_m).T)
 
 
 def position_grid(

@@ -4,7 +4,7 @@ import concurrent.futures
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol, TypeVar
 
@@ -36,7 +36,7 @@ def run_tasks(
     workers: int = 1,
     scheduler: str | None = None,
     threads: int = 1,
-) -> Iterator[tuple[int, Result]]:
+) -> Generator[tuple[int, Result], None, None]:
     """Yield `(index, function(task))` for each task, as they finish.
 
     They run on the Dask cluster at `scheduler`, or else in `workers` local processes, or, with one worker, on

@@ -116,7 +116,7 @@ class AutoregressiveNoise(Noise):
     reflection: Float[Array, " order"] = eqx.field(converter=float_array)
     memory_samples: int = eqx.field(static=True)  # after which the correlation is below 10⁻⁶
 
-    def __init__(self, std: ArrayLike, reflection: ArrayLike | list = (), memory_samples: int = 4096) -> None:
+    def __init__(self, std: ArrayLike, reflection: ArrayLike | list | tuple = (), memory_samples: int = 4096) -> None:
         self.std, self.reflection = float_array(std), float_array(reflection)
         self.receiver_factor = self.correlation_length_m = None
         require("The noise's correlation", self.reflection, lambda k: np.abs(k) < 1, "above -1 and below 1")
@@ -211,10 +211,10 @@ def ar1_noise(correlation: ArrayLike, variance: ArrayLike = 1.0) -> Autoregressi
 
 
 def covariance_noise(matrix: Inexact[ArrayLike, "time time"]) -> CovarianceNoise:
-    matrix = matrix if is_traced(matrix) else np.asarray(matrix)
+    values: Any = matrix if is_traced(matrix) else np.asarray(matrix)
     # Scaled first, since a variance in an extreme unit may not fit in float32.
-    variance = abs(matrix).max()  # type: ignore[union-attr]
+    variance = abs(values).max()
     require_positive("The noise covariance's largest entry", variance)
-    factor = _cholesky("The noise covariance", matrix / variance)
-    mean_variance = (matrix.trace().real / variance) / len(factor)  # type: ignore[union-attr]
+    factor = _cholesky("The noise covariance", values / variance)
+    mean_variance = (values.trace().real / variance) / len(factor)
     return CovarianceNoise((variance * mean_variance) ** 0.5, factor / mean_variance**0.5)

@@ -6,7 +6,7 @@ puts mass outside a bounded prior's support.
 
 import abc
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import equinox as eqx
 import jax
@@ -18,6 +18,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxvb.errors import InputError
 from jaxvb.numerics.checks import float_array, is_traced, require
+
+Numbers = ArrayLike | Sequence[float]
 
 
 class Prior(eqx.Module):
@@ -50,7 +52,7 @@ class Prior(eqx.Module):
     def reach(self, deviations: float) -> float:
         """The largest size of a concrete scalar parameter within this many standard deviations."""
         with jax.ensure_compile_time_eval():
-            return max(abs(float(self.from_standard(np.float32(sign * deviations)))) for sign in (-1, 1))
+            return max(abs(float(self.from_standard(float_array(sign * deviations)))) for sign in (-1, 1))
 
     def quadrature(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Standard normal nodes and their weights, spread to integrate over a scalar parameter."""
@@ -68,9 +70,10 @@ def _common_shape(**arrays: Array) -> tuple[int, ...]:
 class Fixed(Prior):
     """A parameter that is known exactly."""
 
-    value: Float[Array, "*shape"] = eqx.field(converter=float_array)
+    value: Float[Array, "*shape"]
 
-    def __check_init__(self) -> None:
+    def __init__(self, value: Numbers) -> None:
+        self.value = float_array(value)
         require("A fixed parameter", self.value)
 
     @property
@@ -88,10 +91,11 @@ class Fixed(Prior):
 class Gaussian(Prior):
     """Independent normal distributions."""
 
-    mean: Float[Array, "*#shape"] = eqx.field(converter=float_array)
-    std: Float[Array, "*#shape"] = eqx.field(converter=float_array)
+    mean: Float[Array, "*#shape"]
+    std: Float[Array, "*#shape"]
 
-    def __check_init__(self) -> None:
+    def __init__(self, mean: Numbers, std: Numbers) -> None:
+        self.mean, self.std = float_array(mean), float_array(std)
         _common_shape(mean=self.mean, std=self.std)
         require("A prior's mean", self.mean)
         require("A prior's std", self.std, lambda std: std >= 0, "zero or more")
@@ -112,10 +116,11 @@ class Gaussian(Prior):
 class Uniform(Prior):
     """Independent uniform distributions between two bounds."""
 
-    low: Float[Array, "*#shape"] = eqx.field(converter=float_array)
-    high: Float[Array, "*#shape"] = eqx.field(converter=float_array)
+    low: Float[Array, "*#shape"]
+    high: Float[Array, "*#shape"]
 
-    def __check_init__(self) -> None:
+    def __init__(self, low: Numbers, high: Numbers) -> None:
+        self.low, self.high = float_array(low), float_array(high)
         _common_shape(low=self.low, high=self.high)
         if not is_traced(self):
             width = np.asarray(self.high) - np.asarray(self.low)
@@ -150,6 +155,6 @@ class Transformed(Prior):
         return self.base.quadrature(count)
 
 
-def as_prior(value: Prior | ArrayLike | list[float]) -> Prior:
+def as_prior(value: Prior | Numbers) -> Prior:
     """Plain numbers stand for a parameter that is known exactly."""
     return value if isinstance(value, Prior) else Fixed(value)

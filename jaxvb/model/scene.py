@@ -227,8 +227,8 @@ def make_scene(
         sampling,
         dictionary,
         Multipath() if channel is None else channel,
-        positions_m,
+        float_array(positions_m),
         white_noise() if noise is None else noise,
         Target() if target is None else target,
-        mismatch,
+        float_array(mismatch),
     )

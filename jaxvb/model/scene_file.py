@@ -124,9 +124,9 @@ def load_scene(source: str | Path, *, mismatch: float | None = None) -> Scene:
 def _read(path: Path) -> dict[str, Any]:
     """A file's tables, laid over those of the built-in scene that it names as `base`."""
     values = read_toml(path)
-    if values.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+    if isinstance(version := values.get("format_version"), int) and version > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format_version {values['format_version']!r}, and this release reads {FORMAT_VERSION}; upgrade jaxvb."
+            f"{path} has format_version {version}, and this release reads {FORMAT_VERSION}; upgrade jaxvb."
         )
     if "base" not in values:
         return values

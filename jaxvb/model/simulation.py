@@ -42,9 +42,7 @@ def draw_trial(key: PRNGKeyArray, scene: Scene) -> Trial:
     target, tones_hz = scene.target, np.array(scene.target.tones_hz)
     if not target.tones_hz:
         raise InputError("The scene's target has no tones to simulate; give it tones_hz.")
-    standard = jax.random.normal(
-        jax.random.fold_in(key, 1), (1 + scene.channel_dimension,), jnp.float32
-    ).astype(float)
+    standard = jax.random.normal(jax.random.fold_in(key, 1), (1 + scene.channel_dimension,), jnp.float32).astype(float)
     phases = jax.random.uniform(jax.random.fold_in(key, 2), tones_hz.shape, jnp.float32)
     doppler = target.doppler.from_standard(standard[0])
     received = scene.response(standard[1:], tones_hz) * (target.amplitudes * phasor(phases))[None]
@@ -71,13 +69,9 @@ def simulate(
     """
     require_count("trials", trials)
     values = scene.receivers * scene.sampling.samples
-    check_limit(
-        "simulated samples", trials * values, MAX_SIMULATED_VALUES, "simulate in parts, with first_trial"
-    )
+    check_limit("simulated samples", trials * values, MAX_SIMULATED_VALUES, "simulate in parts, with first_trial")
     if snr_db is not None:
-        require(
-            "snr_db", snr_db, lambda snr: np.abs(snr) <= 300, "within ±300 dB; leave it out for noise alone"
-        )
+        require("snr_db", snr_db, lambda snr: np.abs(snr) <= 300, "within ±300 dB; leave it out for noise alone")
         if np.shape(snr_db) not in ((), (trials,)):
             raise InputError(
                 f"snr_db has shape {np.shape(snr_db)}; give one value, or one for each of {trials} trials."
@@ -92,9 +86,7 @@ def simulate(
 def _simulate(key: PRNGKeyArray, scene: Scene, indices: Array, snr_db: Array | None, chunk: int) -> Array:
     def one(index: Array, snr_db: Array | None) -> Array:
         trial_key = jax.random.fold_in(key, index)
-        window = (
-            draw_noise(trial_key, scene) if snr_db is None else draw_trial(trial_key, scene).window(snr_db)
-        )
+        window = draw_noise(trial_key, scene) if snr_db is None else draw_trial(trial_key, scene).window(snr_db)
         return window.reshape(scene.window_shape)
 
     return map_chunks(lambda pair: one(*pair), (indices, snr_db), chunk)

@@ -1,6 +1,5 @@
 """Running a function of one item over many, in chunks of bounded memory and on every core."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -10,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.layout import Layout, with_layout_constraint
+
+from jaxvb.numerics.cores import cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -73,11 +74,6 @@ def batch_last(function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Arra
     differentiable = jax.custom_jvp(lambda values: mapped(values))
     differentiable.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))
     return differentiable
-
-
-@cache
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

@@ -19,7 +19,7 @@ _COSINE, _SINE = (
 )
 
 
-def _horner(coefficients: list[float], x: Array) -> Array:
+def _horner(coefficients: list, x: Array) -> Array:
     total = coefficients[-1] * x + coefficients[-2]
     for coefficient in coefficients[-3::-1]:
         total = total * x + coefficient

@@ -11,7 +11,8 @@ from scipy.special import ndtri
 
 def evaluate_now(function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)` as NumPy arrays. A plain `jit` call would join the caller's trace instead."""
-    return jax.tree.map(np.asarray, eqx.filter_jit(function).lower(*arguments).compile()(*arguments))
+    jitted: Any = eqx.filter_jit(function)
+    return jax.tree.map(np.asarray, jitted.lower(*arguments).compile()(*arguments))
 
 
 def normal_draws(count: int, dimension: int) -> np.ndarray:

@@ -21,8 +21,7 @@ from jaxvb.recordings.screening import Fault
 from jaxvb.recordings.segments import OVERLAP_S, Findings, Span
 from jaxvb.recordings.stretches import Stretch
 
-FORMAT = "jaxvb-detections"
-FORMAT_VERSION = 1
+FORMAT, FORMAT_VERSION = "jaxvb detections", 1
 LINES_FILE, TRACKS_FILE, FILES_FILE = "detections.csv", "tracks.csv", "files.csv"
 SUMMARY_FILE, OVERVIEW_FILE = "summary.json", "overview.npz"
 RAVEN_FILE = "detections.Table.1.selections.txt"

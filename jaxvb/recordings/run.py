@@ -1,6 +1,5 @@
 """Searching files or an array from start to end: in parallel, writing as it goes, and able to resume."""
 
-import os
 import shutil
 import time
 import zipfile
@@ -17,6 +16,7 @@ import numpy as np
 from jaxvb.errors import InputError
 from jaxvb.io.output import claim_folder, write_table
 from jaxvb.io.workers import check_workers, run_tasks
+from jaxvb.numerics.cores import cores
 from jaxvb.recordings import results, tables
 from jaxvb.recordings.overview import Raster
 from jaxvb.recordings.plan import Plan, Request
@@ -144,13 +144,11 @@ def _findings(
         return form_of(stretch), stretch.excerpt(span.start_s, span.stop_s, chosen), span, survey.offsets_s[index]
 
     fitting = _MEMORY_BYTES // max(plan.working_bytes for plan in survey.plans.values())
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = max(1, min(cores, fitting, len(missing)))
+    threads = max(1, min(cores(), fitting, len(missing)))
     function = partial(_analyse, survey.plans, raster)
     early: dict[int, Findings] = {}
-    with closing(
-        run_tasks(function, map(task, missing), workers=workers, scheduler=scheduler, threads=threads)
-    ) as done:  # type: ignore[type-var]
+    done = run_tasks(function, map(task, missing), workers=workers, scheduler=scheduler, threads=threads)
+    with closing(done):
         for number, (index, span) in enumerate(segments):
             while number not in stored and number not in early:
                 position, findings = next(done)

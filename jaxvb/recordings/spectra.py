@@ -48,7 +48,7 @@ class Grid:
 
     @classmethod
     def around(cls, low_hz: float, high_hz: float) -> "Grid":
-        # Few widths, so that most bands find their code already compiled.
+        # Widths whose transforms are fast, and which hold a whole number of groups of bins.
         widths_hz = (step << octave for octave in itertools.count() for step in (128, 192))
         width_hz = next(width for width in widths_hz if width >= high_hz - low_hz + 2 * _MARGIN_HZ)
         return cls(round((low_hz + high_hz - width_hz) / 2), width_hz)

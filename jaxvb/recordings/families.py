@@ -5,7 +5,7 @@ import numpy as np
 from jaxvb.recordings.tracks import Track
 
 _LOWEST_FUNDAMENTAL_HZ = 3.0
-_MOST_HARMONICS = 128
+_MOST_HARMONICS = 320
 _LEAST_NATS = 3.5
 _MAINS_HZ = (50.0, 60.0)
 

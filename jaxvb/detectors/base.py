@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -17,7 +17,7 @@ from jaxtyping import Array, ArrayLike, Float, Inexact
 
 from jaxvb.errors import InputError, NumericalError
 from jaxvb.model.scene import Scene
-from jaxvb.numerics.batching import COMPILER_OPTIONS, chunk_size, map_chunks, map_on_cores, pad_items
+from jaxvb.numerics.batching import chunk_size, compiler_options, map_chunks, map_on_cores, pad_items
 from jaxvb.numerics.checks import is_traced
 
 Method = Callable[[Any, Any, Array], Any]
@@ -31,6 +31,7 @@ class Detector(eqx.Module):
     """
 
     name: ClassVar[str]
+    iterative: ClassVar[bool] = False  # chooses the compiler's options
     scene: Scene = eqx.field(converter=Scene.without_original)
     cued: bool = eqx.field(static=True)  # whether it knows the target's signature, or searches the band blind
 
@@ -107,7 +108,7 @@ def map_windows(detector: Detector, method: Method, windows: Inexact[ArrayLike, 
         return jax.tree.map(lambda leaf: jnp.zeros(leading + leaf.shape[1:], leaf.dtype), shapes)
     if "call" not in detector._cache or is_traced((flat, _probe())):
         return jax.tree.map(lambda leaf: leaf.reshape(leading + leaf.shape[1:]), _run_nested(*arguments, flat))
-    results = _run_in_chunks(partial(_run, *arguments), flat, arguments[2], leading)
+    results = _run_in_chunks(partial(_outermost(detector.iterative), *arguments), flat, arguments[2], leading)
     check_finite(detector, jax.tree.leaves(results)[0], leading, windows)
     return jax.device_put(results)
 
@@ -192,7 +193,11 @@ def _apply(method: Method, structure: _Structure, chunk: int, arrays: list[Any],
 
 
 _run_nested = jax.jit(_apply, static_argnums=(0, 1, 2))
-_run = jax.jit(_apply, static_argnums=(0, 1, 2), compiler_options=COMPILER_OPTIONS)
+
+
+@cache
+def _outermost(iterative: bool) -> Callable[..., Any]:
+    return jax.jit(_apply, static_argnums=(0, 1, 2), compiler_options=compiler_options(iterative))
 
 
 def _run_in_chunks(run: Callable[[Any], Any], windows: Any, chunk: int, leading: tuple[int, ...]) -> Any:

@@ -79,6 +79,7 @@ class VbEmd(Detector):
     """
 
     name: ClassVar[str] = "vb-emd"
+    iterative: ClassVar[bool] = True
     algorithm: variational.Algorithm = eqx.field(static=True)
     layout: Layout = eqx.field(static=True)
     doppler_prior: str = eqx.field(static=True)
@@ -133,7 +134,7 @@ class VbEmd(Detector):
         squares = (
             0 if isinstance(layout.gram, DiagonalGram) else 100 * atoms**2 + 32 * scene.channel_dimension * nodes**2
         )
-        return squares + scene.receivers * (8 * layout.grid.size + 64 * atoms + 32 * scene.channel_dimension * nodes)
+        return squares + scene.receivers * (16 * layout.grid.size + 96 * atoms + 32 * scene.channel_dimension * nodes)
 
     def prepare(self) -> FactoredModel:
         return FactoredModel(self.layout, self.scene, _doppler_prior(self.scene.target.doppler, self.doppler_prior))

@@ -21,7 +21,7 @@ from jaxvb.errors import NumericalError
 from jaxvb.io.workers import run_tasks
 from jaxvb.model.scene import Scene
 from jaxvb.model.simulation import draw_noise, draw_trial
-from jaxvb.numerics.batching import COMPILER_OPTIONS, chunk_size, map_chunks
+from jaxvb.numerics.batching import chunk_size, compiler_options, map_chunks
 from jaxvb.numerics.cores import cores
 
 _LEVELS = 32  # SNRs to a call; unused places cost nothing, so every sweep shares one compiled program
@@ -174,9 +174,17 @@ def _mesh() -> Mesh:
     return Mesh(np.array(jax.local_devices()), ("trial",))
 
 
-@eqx.filter_jit(compiler_options=COMPILER_OPTIONS)  # type: ignore[call-overload]
-def _over_devices(function: Callable[..., Array], shared: Any, *per_trial: Any) -> Array:
+def _over_devices(function: Callable[..., Array], shared: Any, *per_trial: Any, iterative: bool = False) -> Array:
     """`function(shared, *per_trial)`, with the leading trial axis split between the local devices."""
+    return _compiled(iterative)(function, shared, per_trial)
+
+
+@cache
+def _compiled(iterative: bool) -> Callable[..., Array]:
+    return eqx.filter_jit(_sharded, compiler_options=compiler_options(iterative))  # type: ignore[call-overload]
+
+
+def _sharded(function: Callable[..., Array], shared: Any, per_trial: Any) -> Array:
     arrays, rest = eqx.partition(shared, eqx.is_array)
     split = PartitionSpec("trial")
     return jax.shard_map(
@@ -213,7 +221,8 @@ def _score(detector: Detector, noise: Array, signal: Array, amplitudes: np.ndarr
         padded = np.zeros(_LEVELS)
         padded[: len(levels)] = levels
         shared = (detector, detector.prepared, padded, np.asarray(len(levels)))
-        scores.append(np.asarray(_over_devices(_score_levels, shared, noise, signal)).T[: len(levels)])
+        found = _over_devices(_score_levels, shared, noise, signal, iterative=detector.iterative)
+        scores.append(np.asarray(found).T[: len(levels)])
     return np.concatenate(scores)
 
 

@@ -155,7 +155,8 @@ class FactoredModel(eqx.Module):
         """h and Σ conj(h)·hᵀ at the nodes. An empty ξ is the nominal ocean."""
         standard = xi if len(xi) else jnp.zeros(self.scene.channel_dimension)
         response = self.whitener.decorrelate(self.scene.response(standard, self.layout.nodes_hz))
-        scaled = Split.of(response) * (1 / self.channel_unit)
+        # XLA stores a quotient, where it would compute a product again for each of its uses.
+        scaled = jax.tree.map(lambda part: part / self.channel_unit, Split.of(response))
         return scaled, self.gram.outer(scaled)
 
     def interpolate(self, terms: Terms, transpose: bool = False) -> Terms:

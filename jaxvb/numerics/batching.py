@@ -19,12 +19,16 @@ _CPU_CHUNK_BYTES = 2**23  # about what a core keeps in its caches
 _MAX_CPU_CHUNK = 64
 _DEVICE_MEMORY_SHARE = 1 / 16  # estimates of working memory are rough
 
-# For the outermost `jit` only. Wide vectors where the CPU has them, and XLA's own loops for sums: the
-# library that it prefers is tens of times slower on short axes.
-COMPILER_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-}
+
+def compiler_options(iterative: bool) -> dict[str, Any]:
+    """For the outermost `jit` only. `iterative` code runs many small operations in a loop."""
+    return {
+        "xla_cpu_prefer_vector_width": 512,
+        # XLA's own loops for sums: the library that it prefers is tens of times slower on short axes.
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+        # Splitting a small operation over cores, or a short sum into stages, costs more than it saves.
+        **({"xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter"} if iterative else {}),
+    }
 
 
 def chunk_size(item_bytes: int) -> int:

@@ -41,10 +41,10 @@ def test_ragged_batches_and_new_values_compile_nothing(case):
     detector, windows = case
     other = jaxvb.make_detector(detector.name, small_scene(mismatch=0.79), **detector.options)
     detector.score(windows)
-    before = base._run._cache_size()
+    before = base._outermost(False)._cache_size()
     for count in (2, 17, 149):
         other.score(windows[:count])
-    assert base._run._cache_size() == before
+    assert base._outermost(False)._cache_size() == before
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, complex(0, -np.inf)])

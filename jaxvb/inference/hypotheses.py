@@ -23,6 +23,7 @@ from jaxvb.model.signature import Signature
 from jaxvb.numerics.batching import batch_last
 from jaxvb.numerics.products import log_sum_exp
 from jaxvb.numerics.short_axis import short_sum
+from jaxvb.numerics.stored import stored
 from jaxvb.numerics.zoom import FineGrid
 
 SINGLE, SEVERAL, FAMILY = 0.28, 0.04, 0.68  # prior probabilities of a blind search's hypotheses
@@ -73,7 +74,7 @@ class BlindSearch(Search):
         return self.band(window)
 
     def log_bayes_factor(self, factors: LineFactors) -> Float[Array, ""]:
-        return batch_last(self._weigh)(factors.T)
+        return batch_last(self._weigh)(stored(factors).T)
 
     def _weigh(self, factors: Float[Array, "point cell ..."]) -> Float[Array, "..."]:
         single, several = self._unrelated(_log_mean(factors, 1))

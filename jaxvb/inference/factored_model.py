@@ -23,6 +23,7 @@ from jaxvb.numerics import interpolation
 from jaxvb.numerics.planning import evaluate_now, normal_draws
 from jaxvb.numerics.products import matmul
 from jaxvb.numerics.split import Split
+from jaxvb.numerics.stored import stored
 from jaxvb.numerics.zoom import FineGrid
 
 _MAX_PROBE_NODES = 1024
@@ -155,8 +156,7 @@ class FactoredModel(eqx.Module):
         """h and Σ conj(h)·hᵀ at the nodes. An empty ξ is the nominal ocean."""
         standard = xi if len(xi) else jnp.zeros(self.scene.channel_dimension)
         response = self.whitener.decorrelate(self.scene.response(standard, self.layout.nodes_hz))
-        # XLA stores a quotient, where it would compute a product again for each of its uses.
-        scaled = jax.tree.map(lambda part: part / self.channel_unit, Split.of(response))
+        scaled = jax.tree.map(stored, Split.of(response) * (1 / self.channel_unit))
         return scaled, self.gram.outer(scaled)
 
     def interpolate(self, terms: Terms, transpose: bool = False) -> Terms:

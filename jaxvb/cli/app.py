@@ -1,5 +1,7 @@
 """The `jaxvb` command. Commands import their work inside their bodies, so that `--help` is instant."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -29,6 +31,9 @@ app.command()(train)
 
 
 def main() -> None:
+    # Importing and tracing make many lasting objects. Sweeping them often, and again at exit, costs a second.
+    gc.set_threshold(50_000, 20, 100)
+    atexit.register(gc.freeze)
     try:
         app()
     except (JaxvbError, OSError) as error:

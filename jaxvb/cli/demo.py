@@ -10,6 +10,7 @@ from jaxvb.errors import InputError
 
 _FALSE_ALARM_PROBABILITY = 0.01
 _CALIBRATION_TRIALS = 1023
+_DETECTORS: dict[str, dict] = {"vb-emd": {"max_iterations": 18}, "evidence": {}}  # 18 is the paper's average
 
 
 def demo(
@@ -45,8 +46,8 @@ def demo(
         simulate(seed, scene, 1 + _CALIBRATION_TRIALS, np.r_[snr_db, np.full(_CALIBRATION_TRIALS, -300)])
     )
     scores, thresholds = {}, {}
-    for name in ("vb-emd", "evidence"):
-        scores[name] = np.asarray(make_detector(name, scene).score(windows))
+    for name, options in _DETECTORS.items():
+        scores[name] = np.asarray(make_detector(name, scene, **options).score(windows))
         thresholds[name] = find_threshold(scores[name][1:], _FALSE_ALARM_PROBABILITY)
         verdict = "target detected" if scores[name][0] > thresholds[name] else "nothing detected"
         typer.echo(f"{name:9} score {scores[name][0]:8.1f}   threshold {thresholds[name]:8.1f}   {verdict}")

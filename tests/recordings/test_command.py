@@ -1,4 +1,6 @@
+import runpy
 import sys
+from pathlib import Path
 
 import crowsetta
 import numpy as np
@@ -95,3 +97,11 @@ def test_the_picture_of_a_long_run_is_small_and_shows_every_line():
     assert np.nanmean(found.overview.power, axis=0).argmax() == 2 * (200 - 100)
     tracks = jaxvb.plot_lofargram(found).axes[0].collections[0].get_segments()
     np.testing.assert_allclose([track[0] for track in tracks], [[200, 0], [650, 25]], atol=0.5)
+
+
+def test_the_deployment_example_finds_what_it_simulates(tmp_path):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "deployment.py"))
+    lines = example["main"](tmp_path / "picture.png", hours=1).lines
+    assert lines.loc[lines["likely_hum"], "frequency_hz"].round(1).tolist() == [60.0]
+    assert set(lines["harmonic"].dropna()) == set(range(3, 9))
+    assert (abs(lines["frequency_hz"] - 131.3) < 0.05).any() and (tmp_path / "picture.png").exists()

@@ -17,7 +17,7 @@ from jaxvb.recordings.screening import TICKS_PER_S, Fault
 from jaxvb.recordings.search import search
 from jaxvb.recordings.segments import Findings, Span
 from jaxvb.recordings.spectra import BINS_PER_HZ, Grid, Sound, short_spectra
-from jaxvb.recordings.tracks import Track, snapshots
+from jaxvb.recordings.tracks import Track, is_skirt, snapshots
 from jaxvb.recordings.whitening import Whitened, whiten
 
 if TYPE_CHECKING:
@@ -183,11 +183,13 @@ class Plan:
             del spectra
             if part.windows is None:
                 found = search(whitened, part.searched, self.threshold + self.raised_by)
-                new_tracks = [track for track in found if track.stop_s > span.new_s]
-                margins.append(np.array([track.evidence - self.threshold for track in new_tracks]))
             else:
                 found, scores = part.windows.search(whitened, self.raised_by, span.new_s)
                 margins.append(scores)
+            found = [track for track in found if not is_skirt(whitened, track, part.searched)]
+            if part.windows is None:
+                new_tracks = [track for track in found if track.stop_s > span.new_s]
+                margins.append(np.array([track.evidence - self.threshold for track in new_tracks]))
             if self.request.positions_m is not None:
                 for track in found:
                     track.direction = self._direction(whitened, track)

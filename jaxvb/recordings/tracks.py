@@ -12,7 +12,9 @@ from jaxvb.recordings.whitening import Whitened
 LONGEST_GAP_S = 10  # a line that is absent for longer becomes two
 RESOLUTION_HZ = 1.0  # closer lines count as one
 _RUN_NATS = 7.0
+_SKIRT_POWER = 3.0  # times the floor: noise beside a faint line at the band's edge never averages so much
 _SURROUNDINGS = 14  # bins on each side of a path
+_NEIGHBOURS = np.arange(-_SURROUNDINGS, _SURROUNDINGS + 1)
 
 
 @dataclass
@@ -72,6 +74,12 @@ def measure(
     return Track(int(seconds[0]), frequency_hz, snr_hz, power, evidence, coherence_s, channel)
 
 
+def around(whitened: Whitened, seconds: np.ndarray, path_hz: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """For each second, the power at these `offsets`, in bins, from a path."""
+    bins = np.clip(np.add.outer(whitened.grid.nearest_bin(path_hz), offsets), 0, whitened.power.shape[1] - 1)
+    return whitened.power[seconds.reshape(-1, *[1] * offsets.ndim), bins]
+
+
 def broadness(whitened: Whitened, seconds: np.ndarray, frequency_hz: np.ndarray, coherence_s: float) -> np.ndarray:
     """For each second, how far the noise on a path may stand above the floor. 1 means no more than by chance.
 
@@ -82,20 +90,16 @@ def broadness(whitened: Whitened, seconds: np.ndarray, frequency_hz: np.ndarray,
     if not live.any():
         return np.ones(len(seconds))
 
-    def around(path_hz: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        bins = np.clip(np.add.outer(whitened.grid.nearest_bin(path_hz), offsets), 0, whitened.power.shape[1] - 1)
-        return whitened.power[seconds.reshape(-1, *[1] * offsets.ndim), bins]
-
     near = np.arange(2, 5) + (2 if coherence_s < 2 else 1 if coherence_s < 4 else 0)
-    beside = around(frequency_hz, np.array([-near, near]))
+    beside = around(whitened, seconds, frequency_hz, np.array([-near, near]))
     # Flow noise comes in bursts a few Hz wide, which lift both shoulders for a moment.
     instant = uniform_filter1d(beside.mean(axis=-1), 3, axis=0, mode="nearest")
     level = np.maximum(np.minimum(instant.mean(axis=1), 2 * instant.min(axis=1)) - 1, 1)
     # A loud instant lifts few frames, and a neighbouring line only one side.
     sides = np.minimum(beside, 8 + 4 * np.median(beside)).mean(axis=-1)
     course_hz = uniform_filter1d(frequency_hz, 15, mode="nearest")
-    surroundings = uniform_filter1d(around(course_hz, np.arange(-_SURROUNDINGS, _SURROUNDINGS + 1)), 4, axis=1)
-    wider = around(course_hz, np.r_[-28:-4, 5:29])
+    surroundings = uniform_filter1d(around(whitened, seconds, course_hz, _NEIGHBOURS), 4, axis=1)
+    wider = around(whitened, seconds, course_hz, np.r_[-28:-4, 5:29])
     for count in {1, round(len(seconds) / 48) or 1}:
         for part in np.array_split(np.arange(len(seconds)), count):
             if len(used := part[live[part]]):
@@ -110,7 +114,7 @@ def broadness(whitened: Whitened, seconds: np.ndarray, frequency_hz: np.ndarray,
     for part in np.array_split(np.arange(len(seconds)), round(len(seconds) / 48) or 1):
         region = whitened, seconds[part], frequency_hz[part].mean()
         # Short frames suffer most from bursts, since one burst fills several of them.
-        bursts = _burstiness(*region) ** (2 if coherence_s < 4 else 1.5)
+        bursts = _burstiness(*region, seconds, course_hz) ** (2 if coherence_s < 4 else 1.5)
         level[part] = np.maximum(level[part], max(_ripple(*region), bursts))
     return level
 
@@ -134,12 +138,18 @@ def _ripple(whitened: Whitened, seconds: np.ndarray, frequency_hz: float) -> flo
     return float(1 + 2 * np.sqrt(max(variance - by_chance, 0)))
 
 
-def _burstiness(whitened: Whitened, seconds: np.ndarray, frequency_hz: float) -> float:
+def _burstiness(
+    whitened: Whitened, seconds: np.ndarray, frequency_hz: float, course_s: np.ndarray, course_hz: np.ndarray
+) -> float:
     """The level of Gaussian noise whose peaks would be as high as those that most bins have around here."""
-    power = whitened.power[_region(whitened, seconds, frequency_hz, 45, _SURROUNDINGS)]
+    frames, bins = _region(whitened, seconds, frequency_hz, 45, _SURROUNDINGS)
+    # A moving line visits most bins itself, as bursts do. Seen along its own course, it stays in a few.
+    views = whitened.power[frames, bins], around(whitened, frames, np.interp(frames, course_s, course_hz), _NEIGHBOURS)
+    fixed, following = (np.median(np.clip(power - 3, 0, 30).mean(axis=0)) for power in views)
+    excess = min(fixed, 3 * following)  # a course chosen through real bursts hides some of them, but not two thirds
     levels = np.linspace(1, 10, 40)
-    level = np.interp(np.median(np.clip(power - 3, 0, 30).mean(axis=0)), levels * np.exp(-3 / levels), levels)
-    return float(max(level - 1 / np.sqrt(len(power)), 1))
+    level = np.interp(excess, levels * np.exp(-3 / levels), levels)
+    return float(max(level - 1 / np.sqrt(len(frames)), 1))
 
 
 def best_run(nats: np.ndarray) -> tuple[int, int, float]:
@@ -191,6 +201,15 @@ def spans(marked: np.ndarray) -> list[tuple[int, int]]:
     """The start and stop of each run of true values."""
     edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def is_skirt(whitened: Whitened, track: Track, searched: np.ndarray) -> bool:
+    """Whether a track only follows the edge of a line that lies outside the `searched` bins."""
+    reach = round(RESOLUTION_HZ * BINS_PER_HZ)
+    offsets = np.arange(-reach, reach + 1)
+    power = around(whitened, track.seconds, track.frequency_hz, offsets)
+    inside = searched.take(np.add.outer(whitened.grid.nearest_bin(track.frequency_hz), offsets), mode="clip")
+    return bool((power * ~inside).max(axis=1).mean() > 2 * (power * inside).max(axis=1).mean() + _SKIRT_POWER)
 
 
 def is_transient(whitened: Whitened, track: Track) -> bool:

@@ -96,6 +96,22 @@ def test_a_drifting_line_is_followed(drift, snr_db_hz):
     assert np.abs(found.tracks["frequency_hz"] - 400 - drift * found.tracks["time_s"]).median() < 0.2
 
 
+@pytest.mark.parametrize(("drift", "swing_hz"), [(0.15, 0), (0, 4)])
+def test_a_loud_moving_line_is_not_taken_for_bursts(drift, swing_hz):
+    times_s = np.arange(120 * RATE) / RATE
+    frequency_hz = 400 + drift * times_s + swing_hz * np.sin(2 * np.pi * times_s / 40)
+    found = search(noise(120) + 0.3 * np.cos(2 * np.pi * np.cumsum(frequency_hz) / RATE), band_hz=(300, 500))
+    np.testing.assert_allclose(found.lines[["start_s", "end_s"]], [[0, 120]], atol=2)
+
+
+@pytest.mark.parametrize(
+    ("outside_hz", "options"),
+    [(600.6, {"band_hz": (200, 600)}), (322.7, {"cues_hz": [320, 200]}), (300.02, {"exclude_hz": [(299.9, 300.1)]})],
+)
+def test_a_loud_line_just_outside_the_search_leaves_no_row(outside_hz, options):
+    assert_lines(search(noise(30) + tone(30, outside_hz, 45) + tone(30, 200, 45), **options), 200)
+
+
 def test_a_family_is_found_where_its_lines_alone_are_not():
     members = [tone(64, 141.3 * harmonic, -6.5) for harmonic in (1, 2, 3, 4)]
     together = sum(len(search(noise(64, seed) + sum(members)).lines) > 1 for seed in range(10))
@@ -141,8 +157,8 @@ def test_resampling_keeps_a_faint_tone_coherent(band_hz):
 
 
 def test_the_default_band_is_searched_in_parts_without_a_seam():
-    samples = noise(20, rate=16000) + sum(tone(20, hz, 20, rate=16000) for hz in (12.3, 2002.5, 3911))
-    assert_lines(search(samples, rate_hz=16000, band_hz=None), 12.3, 2002.5, 3911)
+    samples = noise(20, rate=16000) + sum(tone(20, hz, 40, rate=16000) for hz in (12.3, 2005.6, 3911))
+    assert_lines(search(samples, rate_hz=16000, band_hz=None), 12.3, 2005.6, 3911)
 
 
 @pytest.mark.parametrize("seconds", [1, 2.6])

@@ -133,6 +133,8 @@ def _report(found: "Detections", out: Path) -> None:
             typer.echo(f"Left out as {fault.replace('_', '-')}: {_duration(seconds)}, summed over channels.", err=True)
     if summary["calibration_tones"]:
         typer.echo(f"Left out as SoundTrap calibration tones: {summary['calibration_tones']} lines.", err=True)
+    if summary["threshold_raised_by"]:
+        typer.echo(f"Calibration raised the threshold by {summary['threshold_raised_by']:g}.", err=True)
     bands = " or ".join(f"{low:g} to {high:g} Hz" for low, high in summary["bands_hz"])
     typer.echo(
         f"{len(lines)} line{'s' * (len(lines) != 1)} in {_duration(summary['analysed_s'])} analysed "
@@ -145,6 +147,7 @@ def _report(found: "Detections", out: Path) -> None:
         columns = [
             "frequency_hz",
             "snr_db_hz",
+            "level_db_re_1upa",
             "start_s",
             "end_s",
             "fundamental_hz",

@@ -1,5 +1,6 @@
 """The LOFARgram of a run: its whitened spectrogram, with the lines that were found."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,15 @@ if TYPE_CHECKING:
 _ALONE, _HUM = "#d55e00", "#0072b2"
 _UNSEARCHED = "#fdf3d0"
 _FAMILIES = ("#009e73", "#cc79a7", "#e69f00", "#7b3fbf")
-_MOST_MARKED_STRETCHES = 24
+_MOST_LABELS = 30
+
+
+def _labelled_stretches(starts_s: np.ndarray) -> Iterator[int]:
+    """Those that have room for a label. The longest go first, so that none appears under a short neighbour's name."""
+    lengths_s = np.diff(starts_s)
+    while lengths_s.any():
+        yield (index := int(lengths_s.argmax()))
+        lengths_s[np.abs(starts_s[:-1] - starts_s[index]) < starts_s[-1] / _MOST_LABELS] = 0
 
 
 def plot_lofargram(detections: "Detections", path: str | Path | None = None) -> Figure:
@@ -79,14 +88,12 @@ def plot_lofargram(detections: "Detections", path: str | Path | None = None) -> 
     if handles:
         axes.legend(handles=handles, loc="lower right", bbox_to_anchor=(1, 1), ncols=len(handles), frameon=False)
 
-    step = max(1, len(overview.labels) // _MOST_MARKED_STRETCHES)
-    marked_s = -np.inf
-    for start_s, label in zip(overview.starts_s[:-1:step], overview.labels[::step], strict=True):
-        if start_s - marked_s > total_s / 40:
-            marked_s = start_s
-            axes.axhline((start_s - 0.5) / unit_s, color="black", linewidth=0.5)
-            box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
-            axes.text(high_hz, start_s / unit_s, label[-70:], ha="right", va="top", size=8, bbox=box, parse_math=False)
+    box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
+    for index in _labelled_stretches(overview.starts_s):
+        edges = (overview.starts_s[index : index + 2] - 0.5) / unit_s
+        axes.hlines(edges, low_hz, high_hz, color="black", linewidth=0.5)
+        label = overview.labels[index][-70:]
+        axes.text(high_hz, edges[0], label, ha="right", va="top", size=8, bbox=box, parse_math=False)
     axes.set(xlim=(low_hz, high_hz), ylim=((total_s - 0.5) / unit_s, -0.5 / unit_s))
     axes.set(xlabel="Frequency (Hz)", ylabel=f"Recorded time ({unit})")
     axes.set_title(f"{len(lines)} line{'s' * (len(lines) != 1)}", loc="left")

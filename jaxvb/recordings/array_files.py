@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxvb.errors import InputError, suggest
+from jaxvb.errors import InputError
 
 SUFFIXES = {".npy", ".mat"}
 MAX_CHANNELS = 256
@@ -112,9 +112,9 @@ def _matlab_variables(path: Path, _modified_ns: int) -> dict[str, np.ndarray]:
 def _choose_variable(variables: dict[str, np.ndarray], wanted: str | None) -> str:
     long = [name for name, value in variables.items() if value.size > 64]
     if not long:
-        raise InputError("it holds no array of samples")
+        raise InputError("it holds no array of samples; save them as a variable of their own, outside any struct")
     if wanted is not None and wanted not in long:
-        raise InputError(f"it has no samples named '{wanted}'; {suggest(wanted, long).rstrip('.')}")
+        raise InputError(f"it has no samples named '{wanted}'; give --variable one of {', '.join(long)}")
     if wanted is None and len(long) > 1:
         raise InputError(f"any of {', '.join(long)} could be the samples; say which with --variable")
     return wanted or long[0]

@@ -49,6 +49,8 @@ class LiveDetector:
     def __init__(
         self, rate_hz: float, *, start: datetime | None = None, scene: Any = None, geometry: Any = None, **options: Any
     ) -> None:
+        if start is not None and not isinstance(start, datetime):
+            raise InputError(f"start is {start!r}; give a datetime, or leave it out.")
         self._request = Request.of(scene, geometry, options | {"rate_hz": rate_hz})
         self._rate_hz, self._start = float(rate_hz), start
         self._raised_by = calibration_margin(self._request)
@@ -62,9 +64,7 @@ class LiveDetector:
         if self._finished:
             raise InputError("This stream has finished; make a new LiveDetector for more sound.")
         block = time_first(np.asarray(block), self._request.options.time_axis or 0)
-        dtype = np.dtype(
-            np.int16 if block.dtype == np.int16 else np.complex64 if block.dtype.kind == "c" else np.float32
-        )
+        dtype = np.dtype({"c": np.complex64, "f": np.float32}.get(block.dtype.kind, block.dtype))
         if self._form is None:
             self._begin(block.shape[1], dtype)
         if (block.shape[1], dtype) != self._form:

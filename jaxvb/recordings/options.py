@@ -44,6 +44,11 @@ class Options(Settings):
     def tracks_before_detecting(self) -> bool:
         return self.detector == "evidence" and not self.single_window
 
+    @pydantic.field_validator("cues_hz", "channels", "calibrate_on", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: object) -> object:
+        return (value,) if isinstance(value, str | Path | int | float) else value
+
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
         if self.time_pattern is not None:

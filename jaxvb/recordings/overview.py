@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxvb.io.output import replacing
+from jaxvb.recordings.lines import POINT_S, Line
 from jaxvb.recordings.spectra import BINS_PER_HZ
 from jaxvb.recordings.whitening import Whitened
 
@@ -64,12 +65,13 @@ class Overview:
         row = first_s // self.raster.row_s
         self.sums[row : row + len(picture)] += picture
 
-    def add_track(self, line: int, times_s: np.ndarray, frequency_hz: np.ndarray, closed: bool) -> None:
-        rows = times_s // self.raster.row_s
-        keep = np.diff(rows, prepend=(times_s[0] - 4) // self.raster.row_s) > 0
-        keep[-1] |= closed
-        if keep.any():
-            self.points.append(np.column_stack([np.full(keep.sum(), line), times_s[keep], frequency_hz[keep]]))
+    def add_track(self, line: Line, offset_s: int, times_s: np.ndarray, frequency_hz: np.ndarray, ended: bool) -> None:
+        """Keep one of these points for each row, and the line's two ends."""
+        keep = (offset_s + times_s) // self.raster.row_s > (offset_s + times_s - POINT_S) // self.raster.row_s
+        first = [(line.start_s, frequency_hz[0])] * bool(times_s[0] < line.start_s + POINT_S)
+        last = [(line.stop_s - 1, frequency_hz[-1])] * ended
+        if points := [*first, *zip(times_s[keep], frequency_hz[keep], strict=True), *last]:
+            self.points.append(np.array([(line.number, offset_s + time_s, hz) for time_s, hz in points]))
 
     def save(self, path: Path) -> None:
         raster = self.raster

@@ -138,9 +138,12 @@ class Plan:
         options, scene = request.options, request.scene
         chosen = options.channels or tuple(range(1, channels + 1))
         if max(chosen) > channels:
-            raise InputError(f"it has no channel {max(chosen)}, only {channels}")
+            raise InputError(f"it has no channel {max(chosen)}; choose from 1 to {channels}")
         if request.positions_m is not None and len(request.positions_m) != channels:
-            raise InputError(f"it has {channels} channels, but the geometry has {len(request.positions_m)} receivers")
+            raise InputError(
+                f"it has {channels} channel{'s' * (channels > 1)}, but the geometry has {len(request.positions_m)} "
+                "receivers; give one channel for each, in one file or in files that start together"
+            )
         band_hz = request.band_hz(rate_hz, is_complex)
         check_limit("Hz of band", band_hz[1] - band_hz[0], MAX_BAND_HZ, "narrow it")
         whole = scene is not None and not options.tracks_before_detecting

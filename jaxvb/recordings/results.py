@@ -89,10 +89,12 @@ class Collector:
         self.points: list[np.ndarray] = []
         self.analysed_s, self.calibration_tones = 0.0, 0
         self.fault_s = np.zeros(len(Fault))
+        self.damaged: set[Path] = set()
 
     def add(self, plan: Plan, stretch: Stretch, span: Span, findings: Findings, offset_s: int = 0) -> None:
         self.analysed_s += findings.analysed_s
         self.fault_s += findings.fault_s.sum(axis=0)
+        self.damaged.update(map(Path, findings.damaged))
         if self.overview:
             self.overview.add_picture(offset_s + span.start_s + span.new_s, findings.picture)
         self.stitcher.add(span, findings.tracks)
@@ -106,7 +108,7 @@ class Collector:
                 continue
             self.points.append(tables.track_points(line, stretch, points))
             if self.overview:
-                self.overview.add_track(line.number, offset_s + points[0], points[1], ended)
+                self.overview.add_track(line, offset_s, points[0], points[1], ended)
             if ended:
                 sensitivity_db = plan.request.options.sensitivity_db
                 self.rows.append(tables.describe(line, stretch, self.names, plan.channels, sensitivity_db))

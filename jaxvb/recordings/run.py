@@ -21,7 +21,6 @@ from jaxvb.recordings import results, tables
 from jaxvb.recordings.overview import Raster
 from jaxvb.recordings.plan import Plan, Request
 from jaxvb.recordings.results import Collector, Detections, load_detections
-from jaxvb.recordings.screening import Fault
 from jaxvb.recordings.segments import Findings, Span
 from jaxvb.recordings.stretches import Excerpt
 from jaxvb.recordings.survey import Form, Survey, form_of
@@ -96,7 +95,7 @@ def detect(
             progress(offset_s + span.stop_s, survey.offsets_s[-1])
 
     lines = tables.without_lone_harmonics(collector.lines)
-    files = survey.files_table()
+    files = survey.files_table(collector.damaged)
     summary = header | _summary(survey, collector, files) | {"threshold_raised_by": round(raised_by, 2)}
     if not folder:
         return Detections(lines, files, summary, overview, collector.take_points)
@@ -108,9 +107,8 @@ def detect(
 
 
 def _summary(survey: Survey, collector: Collector, files: Any) -> dict[str, Any]:
-    missed = (files["status"] != "analysed").any() or collector.fault_s[Fault.UNREADABLE] > 0
     return {
-        "complete": bool(not missed and collector.analysed_s > 0),
+        "complete": bool((files["status"] == "analysed").all() and collector.analysed_s > 0),
         "lines": len(collector.lines),
         "files": len(files),
         "stretches": len(survey.stretches),
@@ -125,7 +123,8 @@ def _summary(survey: Survey, collector: Collector, files: Any) -> dict[str, Any]
 def _analyse(plans: dict[Form, Plan], raster: Raster | None, task: tuple[Form, Excerpt, Span, int]) -> Findings:
     form, excerpt, span, offset_s = task
     with closing(excerpt):
-        return plans[form].analyse(excerpt, span, raster, offset_s)
+        findings = plans[form].analyse(excerpt, span, raster, offset_s)
+    return replace(findings, damaged=tuple(excerpt.damaged))
 
 
 def _findings(

@@ -42,6 +42,7 @@ class Findings:
     fault_s: np.ndarray  # [channel, fault]: seconds of the new part
     analysed_s: float  # of the new part, in which any channel was usable
     picture: np.ndarray  # [row, column]: sums of whitened power, with their counts in the last column
+    damaged: tuple[str, ...] = ()  # the paths of files with samples that did not decode
 
     def save(self, path: Path) -> None:
         tracks = self.tracks
@@ -61,6 +62,7 @@ class Findings:
                 fault_s=self.fault_s,
                 analysed_s=self.analysed_s,
                 picture=self.picture,
+                damaged=np.array(self.damaged, str),
             )
 
     @classmethod
@@ -84,4 +86,5 @@ class Findings:
                     stored["scalars"].tolist(), series, strict=False
                 )
             ]
-            return cls(tracks, stored["margins"], stored["fault_s"], float(stored["analysed_s"]), stored["picture"])
+            analysed_s, damaged = float(stored["analysed_s"]), tuple(stored["damaged"].tolist())
+            return cls(tracks, stored["margins"], stored["fault_s"], analysed_s, stored["picture"], damaged)

@@ -20,6 +20,7 @@ BINS_PER_HZ = 2
 NOISE_BANDWIDTH_HZ = 0.75
 _MARGIN_HZ = 12  # beside the band, so that the noise floor has both neighbours at its edges
 _BLOCK_SAMPLES = 2**19
+_LEAST_PEAK = 1e-36  # its reciprocal still fits single precision
 _DYNAMIC_RANGE = 1e-10  # below this share of a frame's strongest bin lie only rounding products
 
 
@@ -36,7 +37,7 @@ class Sound(Protocol):
     def is_complex(self) -> bool: ...
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """[time, channel], as int16 (full scale 2¹⁵) or floats. Masked where the samples cannot be decoded."""
+        """[time, channel], in units of `sample_unit`. Masked where the samples cannot be decoded."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,11 @@ class Spectra:
     faults: UInt8[np.ndarray, "channel tick"]
 
 
+def sample_unit(dtype: np.dtype) -> float:
+    """One count as a share of full scale, which is 1 for floats and the whole range of an integer type."""
+    return 2.0 ** (1 - 8 * dtype.itemsize) if dtype.kind in "iu" else 1.0
+
+
 def hann(length: int) -> np.ndarray:
     return np.square(np.sin(np.pi * np.arange(length) / length)).astype(np.float32)
 
@@ -95,7 +101,7 @@ def short_spectra(sound: Sound, start_s: int, stop_s: int, grid: Grid) -> Spectr
     least_power = np.empty(cells.shape[:2], np.float32)
     coverage = np.empty_like(least_power)
     gates = [_apply_gate(samples[rate_hz:-rate_hz], faults[index]) for index, samples in enumerate(stream)]
-    peak = float(max(stream.view(np.float32).max(), -stream.view(np.float32).min())) or 1.0
+    peak = float(max(stream.view(np.float32).max(), -stream.view(np.float32).min(), _LEAST_PEAK))
     tick_weights = np.square(np.square(np.sin(np.pi * (np.arange(2 * TICKS_PER_S) + 0.5) / (2 * TICKS_PER_S))))
     for channel, samples in enumerate(stream):
         frames = sliding_window_view(samples, len(window))[::rate_hz]
@@ -130,7 +136,7 @@ def _resample(
     for tick in range(0, len(edges) - 1, step):
         block_edges = edges[tick : tick + step + 1]
         block = sound.read(int(block_edges[0]), int(block_edges[-1]))
-        unit = 2.0**-15 if block.dtype == np.int16 else 1.0
+        unit = sample_unit(block.dtype)
         block, found = _screened(block, block_edges - block_edges[0])
         faults[:, tick : tick + found.shape[1]] = found
         if shift_hz:
@@ -148,6 +154,9 @@ def _resample(
 def _screened(block: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The block as finite single-precision numbers, and its faults."""
     samples = np.ma.getdata(block)
+    if samples.dtype.kind in "fc":
+        with np.errstate(over="ignore"):  # narrowed first, so that values out of range are reported as faults
+            samples = samples.astype(np.complex64 if np.iscomplexobj(samples) else np.float32, copy=False)
     faults = np.stack([screen(np.ascontiguousarray(channel.real), edges) for channel in samples.T])
     if np.iscomplexobj(samples):
         quadrature = np.stack([screen(np.ascontiguousarray(channel.imag), edges) for channel in samples.T])
@@ -157,7 +166,7 @@ def _screened(block: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndar
         samples = np.nan_to_num(samples, posinf=0, neginf=0)
     if np.ma.is_masked(block):
         faults[np.logical_or.reduceat(np.ma.getmaskarray(block), edges[:-1]).T] = Fault.UNREADABLE
-    return np.ascontiguousarray(samples, np.complex64 if np.iscomplexobj(samples) else np.float32), faults
+    return np.ascontiguousarray(samples, None if np.iscomplexobj(samples) else np.float32), faults
 
 
 def _apply_gate(samples: np.ndarray, faults: np.ndarray) -> np.ndarray:

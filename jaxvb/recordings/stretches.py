@@ -20,10 +20,12 @@ from jaxvb.recordings.array_files import MAX_CHANNELS, ArrayFile
 from jaxvb.recordings.audio_files import AudioFile
 from jaxvb.recordings.names import read_stamp
 from jaxvb.recordings.options import Options
+from jaxvb.recordings.spectra import sample_unit
 
 MAX_FILES = 1_000_000
 _RATES_HZ = 32, 10_000_000
-_JITTER_S = 2.05  # each of two names can be a second out
+JITTER_S = 2.05  # each of two names can be a second out
+_SYSTEM_FOLDERS = ".", "$", "__MACOSX", "lost+found", "System Volume Information"
 
 File = AudioFile | ArrayFile
 
@@ -109,14 +111,13 @@ class Excerpt:
         self.rate_hz, self.channels, self.frames, self.is_complex = rate_hz, channels, frames, is_complex
         self.columns, self.chosen = columns, chosen
         self.readers: dict[int, tuple[File, Any]] = {}
+        self.damaged: set[str] = set()  # the paths of files with samples that did not decode
 
     def read(self, start: int, stop: int) -> np.ndarray:
         columns = [
             _join(
                 [
-                    self._reader(column, piece.file).read(
-                        piece.first_frame + max(start - offset, 0), piece.first_frame + min(stop - offset, piece.frames)
-                    )
+                    self._read(column, piece, max(start - offset, 0), min(stop - offset, piece.frames))
                     for offset, piece in pieces
                     if offset < stop and offset + piece.frames > start
                 ],
@@ -127,12 +128,16 @@ class Excerpt:
         samples = _join(columns, axis=1)
         return samples if self.chosen is None else samples[:, [channel - 1 for channel in self.chosen]]
 
-    def _reader(self, column: int, file: File) -> Any:
+    def _read(self, column: int, piece: Piece, start: int, stop: int) -> np.ndarray:
+        file = piece.file
         if column in self.readers and self.readers[column][0] is not file:
             self.readers.pop(column)[1].close()
         if column not in self.readers:
             self.readers[column] = file, file.open()
-        return self.readers[column][1]
+        samples = self.readers[column][1].read(piece.first_frame + start, piece.first_frame + stop)
+        if np.ma.is_masked(samples):
+            self.damaged.add(str(file.path))
+        return samples
 
     def close(self) -> None:
         while self.readers:
@@ -143,7 +148,7 @@ def _join(parts: list[np.ndarray], axis: int) -> np.ndarray:
     if len(parts) == 1:
         return parts[0]
     if len({part.dtype for part in parts}) > 1:
-        parts = [part * np.float32(2.0**-15) if part.dtype == np.int16 else part for part in parts]
+        parts = [part * np.float32(sample_unit(part.dtype)) for part in parts]
     return (np.ma if any(map(np.ma.is_masked, parts)) else np).concatenate(parts, axis=axis)
 
 
@@ -155,13 +160,11 @@ def find_files(paths: Iterable[str | Path], with_arrays: bool) -> list[Path]:
             raise InputError(f"{path} does not exist; check the path.")
         files = [path]
         if path.is_dir():
-            entries = []
-            for folder, folders, names in os.walk(path):
-                folders[:] = [name for name in folders if not name.startswith((".", "$", "__MACOSX"))]
-                entries += [Path(folder, name) for name in names if not name.startswith(".")]
+            entries, locked = _walk(path)
             files = [entry for entry in entries if entry.suffix.lower() in audio_files.SUFFIXES]
             if with_arrays or not files:
                 files += [entry for entry in entries if entry.suffix.lower() in array_files.SUFFIXES]
+            files += locked  # so that they are reported as skipped
             if not files:
                 raise InputError(f"{path} holds no WAV, FLAC, AIFF, .npy or .mat file; give a folder of recordings.")
         elif path.name.startswith("._"):  # macOS metadata, which a shell's * can pick up
@@ -171,16 +174,31 @@ def find_files(paths: Iterable[str | Path], with_arrays: bool) -> list[Path]:
     return sorted(found.values(), key=_natural_order)
 
 
+def _walk(root: Path) -> tuple[list[Path], list[Path]]:
+    """The visible files under a folder, through links too, and the folders that cannot be listed."""
+    entries: list[Path] = []
+    errors: list[OSError] = []
+    visited = set()
+    for folder, folders, names in os.walk(root, onerror=errors.append, followlinks=True):
+        if (real := Path(folder).resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(_SYSTEM_FOLDERS))
+        entries += [Path(folder, name) for name in names if not name.startswith(".")]
+    return entries, [Path(error.filename) for error in errors]
+
+
 def _natural_order(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
 
 
-def check_sound(file: File) -> File:
+def check_sound(file: File, time_pattern: str | None = None) -> File:
     if not _RATES_HZ[0] <= file.rate_hz <= _RATES_HZ[1]:
         raise InputError(f"its rate of {file.rate_hz:g} Hz is outside {_RATES_HZ[0]} to {_RATES_HZ[1]:,} Hz")
     if file.channels > MAX_CHANNELS:
         raise InputError(f"it has {file.channels} channels, and the limit is {MAX_CHANNELS}")
-    if file.frames < file.rate_hz / 2 and read_stamp(file.path.stem) is None:
+    if file.frames < file.rate_hz / 2 and read_stamp(file.path.stem, time_pattern) is None:
         raise InputError(f"it lasts {file.frames / file.rate_hz:.2g} s, and a line needs at least 0.5 s")
     return file
 
@@ -194,7 +212,7 @@ def probe(path: Path, options: Options) -> File:
             file = audio_files.probe_audio(path)
     except OSError as error:
         raise InputError(f"it cannot be opened ({error.strerror})") from None
-    return check_sound(file)
+    return check_sound(file, options.time_pattern)
 
 
 def join_files(files: Iterable[File], options: Options) -> list[Stretch]:
@@ -226,7 +244,7 @@ def _by_folder(pieces: list[Piece]) -> list[list[Piece]]:
     for piece in pieces:
         folders[piece.file.path.parent, piece.file.path.suffix.lower()].append(piece)
     overlap = any(
-        _clock_s(after) < _clock_s(before) + before.duration_s - _JITTER_S or _clock_s(after) == _clock_s(before)
+        _clock_s(after) < _clock_s(before) + before.duration_s - JITTER_S or _clock_s(after) == _clock_s(before)
         for before, after in itertools.pairwise(pieces)
     )
     return list(folders.values()) if overlap else [pieces]
@@ -237,7 +255,7 @@ def _chain(pieces: list[Piece]) -> Iterator[Stretch]:
     for before, after in itertools.pairwise(pieces):
         gap_s = _clock_s(after) - _clock_s(before) - before.duration_s
         forms = {(piece.file.rate_hz, piece.file.channels, piece.file.is_complex) for piece in (before, after)}
-        if len(forms) > 1 or abs(gap_s) > (0.05 if before.file is after.file else _JITTER_S):
+        if len(forms) > 1 or abs(gap_s) > (0.05 if before.file is after.file else JITTER_S):
             yield Stretch(tuple(run))
             run = []
         run.append(after)

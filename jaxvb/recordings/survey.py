@@ -18,7 +18,16 @@ from jaxvb.recordings.array_files import in_memory
 from jaxvb.recordings.overview import Overview, Raster
 from jaxvb.recordings.plan import Plan, Request
 from jaxvb.recordings.segments import Span, segment_spans
-from jaxvb.recordings.stretches import File, Stretch, check_sound, find_files, gather_arrays, join_files, probe
+from jaxvb.recordings.stretches import (
+    JITTER_S,
+    File,
+    Stretch,
+    check_sound,
+    find_files,
+    gather_arrays,
+    join_files,
+    probe,
+)
 from jaxvb.recordings.tables import clock_time
 
 MAX_HOURS = 100_000
@@ -96,16 +105,20 @@ class Survey:
         labels = [clock_time(piece) if piece.first_frame else self.names[piece.file.path] for piece in firsts]
         return Overview(raster, sums, np.array(self.offsets_s), np.array(labels))
 
-    def files_table(self) -> pd.DataFrame:
+    def files_table(self, damaged: set[Path]) -> pd.DataFrame:
         rows: dict[Path, dict[str, Any]] = {}
         for number, stretch in enumerate(self.stretches, 1):
-            band_hz, asked_hz = self.plans[form_of(stretch)].band_hz, self.plans[form_of(stretch)].request.asked_band_hz
-            narrowed = f"searched only up to {band_hz[1]:g} Hz" if asked_hz and asked_hz[1] > band_hz[1] else ""
+            plan = self.plans[form_of(stretch)]
+            unmatched = _unmatched_files(stretch)
             for position, piece in enumerate(stretch.all_pieces):
                 file = piece.file
+                losses = ["parts of it are damaged, and are left out"] * (file.path in damaged)
+                losses += ["its end is left out, since another hydrophone's files stop sooner"] * (
+                    file.path in unmatched
+                )
                 row = {
-                    "status": "incomplete" if file.incomplete else "analysed",
-                    "note": "; ".join(filter(None, (file.note, narrowed))) or None,
+                    "status": "incomplete" if file.incomplete or losses else "analysed",
+                    "note": "; ".join(filter(None, (file.note, *losses, *_remarks(plan, stretch)))) or None,
                     "stretch": number if position < len(stretch.pieces) else None,
                     "start_time": clock_time(piece),
                     "duration_s": file.frames / file.rate_hz,
@@ -133,6 +146,24 @@ class Survey:
                 raw.seek(max(0, raw.seek(0, os.SEEK_END) - 8192))
                 digest.update(raw.read())
         return digest.hexdigest()[:16]
+
+
+def _unmatched_files(stretch: Stretch) -> set[Path]:
+    """The files of an array that go on after its shortest channel has ended."""
+    end = stretch.frames + int(JITTER_S * stretch.rate_hz)
+    longer = (column for column in (stretch, *stretch.beside) if column.offsets[-1] > end)
+    return {piece.file.path for column in longer for _, piece in column.between(end, column.offsets[-1])}
+
+
+def _remarks(plan: Plan, stretch: Stretch) -> Iterator[str]:
+    """Where the search of a stretch falls short of what the user expects."""
+    asked_hz, pattern = plan.request.asked_band_hz, plan.request.options.time_pattern
+    if asked_hz and asked_hz[1] > plan.band_hz[1]:
+        yield f"searched only up to {plan.band_hz[1]:g} Hz"
+    if pattern and stretch.pieces[0].start is None:
+        yield f"its name has no time of the form '{pattern}', so it stands alone"
+    if stretch.duration_s < 1:
+        yield "it lasts under 1 s, in which even a loud line may not show"
 
 
 def _printable(name: str) -> str:

@@ -40,6 +40,14 @@ def test_one_file_for_each_hydrophone(tmp_path, geometry):
     assert len(apart) == 1 and apart[columns].equals(together[columns])
 
 
+def test_a_hydrophone_that_stops_early_is_reported(tmp_path, geometry):
+    for channel, samples in enumerate(plane_wave(120).T):
+        write(tmp_path / "in" / f"h{channel}.wav", samples[: 8 * RATE] if channel == 2 else samples)
+    found = search(tmp_path / "in", geometry=geometry)
+    assert found.files["status"].tolist() == ["incomplete", "incomplete", "analysed", "incomplete"]
+    assert (found.summary["analysed_s"], found.summary["complete"]) == (8, False)
+
+
 def test_a_geometry_of_another_size_is_refused(geometry):
     with pytest.raises(InputError, match="2 channels.*4 receivers"):
         search(noise(5, channels=2), geometry=geometry)

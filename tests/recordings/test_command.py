@@ -99,6 +99,14 @@ def test_the_picture_of_a_long_run_is_small_and_shows_every_line():
     np.testing.assert_allclose([track[0] for track in tracks], [[200, 0], [650, 25]], atol=0.5)
 
 
+def test_the_picture_names_the_long_stretch_and_draws_a_line_to_its_ends(tmp_path):
+    write(tmp_path / "a.wav", 0.1 * noise(1))
+    write(tmp_path / "b.wav", 0.1 * (noise(60) + tone(60, 300, 30)))
+    axes = jaxvb.plot_lofargram(search(tmp_path)).axes[0]
+    assert [text.get_text() for text in axes.texts] == ["b.wav"]
+    assert axes.collections[0].get_segments()[0][[0, -1], 1].tolist() == [1, 61]
+
+
 def test_the_deployment_example_finds_what_it_simulates(tmp_path):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "deployment.py"))
     lines = example["main"](tmp_path / "picture.png", hours=1).lines

@@ -1,3 +1,4 @@
+import os
 import struct
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 import scipy.io
 import soundfile
 
-from jaxvb import InputError
+from jaxvb import InputError, LiveDetector
 from jaxvb.recordings.audio_files import probe_audio
 from tests.recordings.sounds import RATE, assert_lines, assert_two_lines, search, two_lines, write
 
@@ -52,6 +53,27 @@ def test_odd_names_are_found_and_other_files_ignored(tmp_path):
     found = search([tmp_path, tmp_path / "LOUD.WAV", tmp_path / "._LOUD.WAV"])
     assert sorted(found.lines["file"]) == sorted(2 * names)
     assert found.summary["complete"]
+
+
+def test_linked_folders_are_searched_once(tmp_path):
+    write(tmp_path / "disk" / "a.wav", two_lines(5))
+    write(tmp_path / "in" / "b.wav", two_lines(5))
+    (tmp_path / "in" / "day").symlink_to(tmp_path / "disk")
+    (tmp_path / "in" / "loop").symlink_to(tmp_path / "in")
+    assert search(tmp_path / "in").files["file"].tolist() == ["b.wav", "day/a.wav"]
+
+
+def test_a_folder_that_cannot_be_listed_is_named(tmp_path, monkeypatch):
+    def scandir(path, real=os.scandir):  # permissions would not stop an administrator
+        if str(path).endswith("locked"):
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    write(tmp_path / "a.wav", two_lines(5))
+    write(tmp_path / "locked" / "b.wav", two_lines(5))
+    monkeypatch.setattr(os, "scandir", scandir)
+    summary = search(tmp_path).summary
+    assert list(summary["skipped"]) == ["locked"] and not summary["complete"]
 
 
 @pytest.mark.parametrize("counted", [0, 5 * RATE])
@@ -109,6 +131,7 @@ def test_damage_inside_flac_costs_only_that_part(tmp_path):
     found = search(path)
     assert_two_lines(found, 60)
     assert 0 < found.summary["left_out_channel_s"]["unreadable"] < 9
+    assert found.files["status"][0] == "incomplete" and "damaged" in found.files["note"][0]
     assert not found.summary["complete"]
 
 
@@ -147,6 +170,21 @@ def test_npy_and_mat(tmp_path, shape):
     assert_two_lines(search(tmp_path / "a.mat"))
 
 
+@pytest.mark.parametrize(("dtype", "full_scale", "zero"), [(">i2", 2**15, 0), ("i4", 2**31, 0), ("u1", 2**7, 2**7)])
+def test_integer_arrays_have_the_full_scale_of_their_type(dtype, full_scale, zero):
+    samples = np.rint(two_lines() * full_scale + zero).astype(dtype)
+    live = LiveDetector(RATE, cues_hz=217, sensitivity_db=170)
+    live.push(samples)
+    for lines in (search(samples, cues_hz=217, sensitivity_db=170).lines, live.finish()):
+        assert lines["level_db_re_1upa"].item() == pytest.approx(170 + 10 * np.log10(0.01 * 200 / RATE), abs=0.5)
+
+
+@pytest.mark.parametrize(("gain", "fault"), [(1e60, "non_finite"), (1e-60, "dropout")])
+def test_values_beyond_single_precision_are_reported(gain, fault):
+    summary = search(gain * two_lines(5)).summary
+    assert summary["left_out_channel_s"][fault] == 5 and not summary["complete"]
+
+
 def test_complex_samples_keep_the_sign_of_their_frequencies(tmp_path):
     times_s = np.arange(30 * RATE) / RATE
     samples = np.random.default_rng(0).standard_normal((len(times_s), 2)) @ [1, 1j]
@@ -166,7 +204,7 @@ def test_ambiguous_arrays_get_a_message(tmp_path):
         ("windows.npy", {"rate_hz": RATE}, "--time-axis"),
         ("objects.npy", {"rate_hz": RATE}, "array of numbers"),
         ("two.mat", {"rate_hz": RATE}, "t, y.*--variable"),
-        ("two.mat", {"rate_hz": RATE, "variable": "Y"}, "did you mean 'y'"),
+        ("two.mat", {"rate_hz": RATE, "variable": "Y"}, "'Y'.*one of t, y"),
     ):
         with pytest.raises(InputError, match=message):
             search(tmp_path / name, **options)

@@ -5,7 +5,7 @@ import scipy.signal
 from tests.recordings.sounds import RATE, assert_lines, assert_two_lines, noise, search, tone, two_lines, write
 
 
-@pytest.mark.parametrize(("gain", "offset"), [(1e-25, 0), (1e25, 0), (1, 50), (1e-3, 0.5)])
+@pytest.mark.parametrize(("gain", "offset"), [(1e-38, 0), (1e25, 0), (1, 50), (1e-3, 0.5)])
 def test_gain_and_offset_change_nothing(gain, offset):
     columns = ["start_s", "end_s", "frequency_hz", "snr_db_hz"]
     plain, scaled = search(two_lines()), search(gain * two_lines() + offset)

@@ -80,6 +80,13 @@ def test_which_files_belong_together(tmp_path, names, stretches):
     assert len(found.lines) == found.summary["stretches"] == stretches
 
 
+def test_a_name_that_the_pattern_misses_and_a_scrap_of_sound_get_notes(tmp_path):
+    write(tmp_path / "01052023-120000.wav", line(0.2))
+    write(tmp_path / "20230501_120000.wav", line(3))
+    notes = search(tmp_path, time_pattern="%d%m%Y-%H%M%S").files["note"]
+    assert "under 1 s" in notes[0] and "no time of the form '%d%m%Y-%H%M%S'" in notes[1]
+
+
 def test_a_change_of_rate_or_channels_starts_a_stretch(tmp_path):
     write(tmp_path / "20230501_120000.wav", line())
     write(tmp_path / "20230501_120020.wav", line(rate=4000), 4000)

@@ -156,7 +156,7 @@ def snr90(snr_db_hz: np.ndarray, hits: np.ndarray) -> tuple[float, float]:
 def sensitivity(ambient: Path | None, quick: bool, seed: int) -> None:
     """dB-Hz for a detection probability of 0.9 in 64 s, with a false alarm in 1% of clips."""
     generator, white = np.random.default_rng(seed), Noise(None)
-    empty_clips, count = (20, 24) if quick else (3000, 1500)
+    empty_clips, count = (20, 24) if quick else (4000, 3600)
     peaks, alarms = [], 0
     for _ in range(empty_clips):
         clip = white.clip(generator)
@@ -184,7 +184,8 @@ def sensitivity(ambient: Path | None, quick: bool, seed: int) -> None:
                 for name, (db, error) in levels.items()
             }
             best = min((name for name in levels if name.startswith("LOFAR")), key=lambda name: levels[name][0])
-            gain = f"{levels['LOFAR 1 s'][0] - levels['jaxvb'][0]:.1f}"
+            (lofar_db, lofar_error), (our_db, our_error) = levels["LOFAR 1 s"], levels["jaxvb"]
+            gain = f"{lofar_db - our_db:.2f} ± {math.hypot(lofar_error, our_error):.2f}" if lofar_db < math.inf else ""
             cells = case, text["jaxvb"], text["LOFAR 1 s"], gain, f"{text[best]} ({best[6:]})", text["Viterbi"]
             print("|", " | ".join(cells), "|", flush=True)
 
@@ -231,7 +232,7 @@ def false_alarms(quick: bool, seed: int) -> None:
         ("hostile", 1, 3600, 10, (10,)),
         ("white", 1, 3600, 30, (1,)),
         ("white, in 10 s clips", 1, 10, 5, (10,)),
-        ("white, 6 channels", 6, 3600, 3, (10,)),
+        ("white, 6 channels", 6, 3600, 6, (10,)),
     ):
         evidence, analysed_h = [], 0.0
         for _ in range(1 if quick else hours * 3600 // seconds):

@@ -103,7 +103,7 @@ def detect(
         from jaxvb.plots.lofargram import plot_lofargram
 
         plot_lofargram(found, out / "lofargram.png")
-    _report(found, out)
+    _report(found, out, cued=bool(cue or cued))
     if not found.summary["complete"]:
         raise typer.Exit(1)
 
@@ -121,7 +121,7 @@ def _duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds >= 600 else f"{seconds:.1f} s"
 
 
-def _report(found: "Detections", out: Path) -> None:
+def _report(found: "Detections", out: Path, cued: bool) -> None:
     summary, lines = found.summary, found.lines
     noted = found.files[found.files["note"].notna()].sort_values("status", ascending=False, kind="stable")
     for file in noted.head(_SHOWN).itertuples():
@@ -138,7 +138,7 @@ def _report(found: "Detections", out: Path) -> None:
     bands = " or ".join(f"{low:g} to {high:g} Hz" for low, high in summary["bands_hz"])
     typer.echo(
         f"{len(lines)} line{'s' * (len(lines) != 1)} in {_duration(summary['analysed_s'])} analysed "
-        f"of {_duration(summary['recorded_s'])} recorded, from {bands}."
+        f"of {_duration(summary['recorded_s'])} recorded, {'near the cues' if cued else f'from {bands}'}."
     )
     if len(lines):
         shown = lines.nlargest(_SHOWN, "evidence").sort_values("frequency_hz")

@@ -62,8 +62,8 @@ def claim_folder(folder: Path, settings: Mapping[str, Any]) -> bool:
         changed = sorted(key for key in stored | wanted if stored.get(key) != wanted.get(key))
         if changed:
             raise InputError(
-                f"{folder} holds a run with other settings ({', '.join(changed)}). "
-                "Choose another folder, or repeat those settings to resume."
+                f"{folder} holds a run with other settings or inputs ({', '.join(changed)}). "
+                f"Choose another folder, or repeat those in {record} to resume."
             )
         return True
     if folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*")):

@@ -25,6 +25,7 @@ from jaxvb.recordings.tracks import (
 from jaxvb.recordings.whitening import Whitened, independent_streams, limit_peaks
 
 _CEILING = 30.0
+_CHANNEL_NATS = 0.3  # for each e-fold of independent channels, whose sum has a lighter tail than the banks assume
 _MEMBER_NATS = 3.0  # what a harmonic must add to its family to be reported
 
 
@@ -67,10 +68,12 @@ def search(whitened: Whitened, searched: np.ndarray, threshold: float, chosen: t
 
 class _Search:
     def __init__(self, whitened: Whitened, searched: np.ndarray, threshold: float) -> None:
-        self.whitened, self.threshold = whitened, threshold
+        self.whitened = whitened
         self.coverage = whitened.coverage[whitened.coverage.any(axis=1)]
         self.streams, kept = independent_streams(limit_peaks(whitened, _CEILING), whitened.coverage)
         self.looks = np.repeat(kept, len(searched) // len(kept)) * searched
+        self.bonus = _CHANNEL_NATS * float(np.log(len(self.streams) * kept.mean()))
+        self.threshold = threshold - self.bonus
         self.spectrograms: dict[int, Spectrogram] = {}
         self.taken = np.zeros(whitened.power.shape, bool)
         self.tracks: list[Track] = []
@@ -170,7 +173,7 @@ class _Search:
             if evidence <= self.threshold:
                 continue
             for path in paths_hz[:, start:stop]:
-                track = measure(whitened, seconds[start:stop], path, evidence, bank.coherence_s)
+                track = measure(whitened, seconds[start:stop], path, evidence + self.bonus, bank.coherence_s)
                 self.taken[seconds[start:stop, None], self._near(track.frequency_hz, RESOLUTION_HZ)] = True
                 if not is_transient(whitened, track):
                     self.tracks.append(track)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 from jaxtyping import Complex, Float
-from scipy.ndimage import maximum_filter1d, median_filter, uniform_filter1d
+from scipy.ndimage import maximum_filter1d, median_filter, rank_filter, uniform_filter1d
 
 from jaxvb.recordings.spectra import Grid, Spectra, analyse, synthesise
 
@@ -19,6 +19,8 @@ _SHAPE_FRAMES = 16
 _WIDE_BINS = 257
 _CLIP = 5.0  # times the floor: what one cell may add to the fine shape
 _CLICK = 20.0  # times the power of its second; Gaussian noise never gets there
+_CLICK_CUTS = (_CLICK / 2, 3), (80.0, 9), (700.0, 27)  # power and samples: the band's edges make loud ones ring longer
+_COMB_TEETH = 4  # in 20 Hz
 _LEAST_DIRECTION = 0.1  # across channels, a direction with less of the noise than this is not amplified in full
 _LEAST_COVERAGE = 0.05
 
@@ -52,7 +54,7 @@ def whiten(spectra: Spectra) -> Whitened:
         raw, share = spectra.cells[channel], weights[live, None]
         power = np.square(np.abs(raw[live]))
         shape, typical = _broad_shape((power + least) / share)
-        if (clicks := _clicks(raw, np.where(typical > 3 * shape, typical, shape))) is not None:
+        if (clicks := _clicks(raw, _click_shape(shape, typical))) is not None:
             raw = raw - clicks
             power = np.square(np.abs(raw[live]))
             shape, typical = _broad_shape((power + least) / share)
@@ -77,6 +79,13 @@ def _broad_shape(power: Float[np.ndarray, "frame bin"]) -> tuple[np.ndarray, np.
     return np.exp(smooth + _significant(local - smooth, len(power) ** -0.5)), typical
 
 
+def _click_shape(shape: np.ndarray, typical: np.ndarray) -> np.ndarray:
+    """The power to divide by when looking for clicks. It hides loud lines, but not the comb of regular clicks."""
+    peaks = np.where((typical > 3 * shape) & (typical >= maximum_filter1d(typical, 3)), typical, shape)
+    comb = np.maximum(rank_filter(peaks, -_COMB_TEETH, 41, mode="reflect"), shape)
+    return np.where(typical > 3 * comb, typical, shape)
+
+
 def _clicks(cells: Complex[np.ndarray, "frame bin"], shape: np.ndarray) -> np.ndarray | None:
     """The part of the cells that comes from instants far louder than their second, if there are any.
 
@@ -89,7 +98,11 @@ def _clicks(cells: Complex[np.ndarray, "frame bin"], shape: np.ndarray) -> np.nd
     level = maximum_filter1d(_typical(power[:, ::4] + np.float32(1e-20), axis=1), 3)[:, None]
     if not (power.max(axis=1, keepdims=True) > _CLICK * level).any():
         return None
-    return analyse(stream * maximum_filter1d((power > _CLICK / 2 * level).ravel(), 5), rate_hz) * scale
+    cut = np.zeros(len(stream), np.float32)
+    for least, reach in _CLICK_CUTS:
+        if (loud := (power > least * level).ravel()).any():
+            np.maximum(cut, uniform_filter1d(maximum_filter1d(loud, 3 * reach), reach, output=np.float32), out=cut)
+    return analyse(stream * cut, rate_hz) * scale
 
 
 def _floor(power: Float[np.ndarray, "frame bin"], shape: np.ndarray, typical: np.ndarray) -> np.ndarray:

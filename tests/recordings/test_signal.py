@@ -198,3 +198,10 @@ def test_calibration_raises_the_threshold_for_noise_with_its_own_lines(tmp_path)
     plain = search(site(1), false_alarms_per_hour=3)
     calibrated = search(site(1), false_alarms_per_hour=3, calibrate_on=[write(tmp_path / "quiet.wav", site(2))])
     assert len(plain.lines) > 25 and len(calibrated.lines) <= 5
+
+
+@pytest.mark.parametrize(("clicks_per_s", "height"), [(1, 1000), (2, 100), (4, 25)])
+def test_regular_clicks_make_no_comb(clicks_per_s, height):
+    samples = noise(64) + tone(64, 333.3, 6)
+    samples[700 :: RATE // clicks_per_s] += height
+    assert_lines(search(samples), 333.3)

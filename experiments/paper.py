@@ -142,7 +142,10 @@ def convergence(out: Path, windows: int, mismatches: list[float]) -> tuple[list[
 
     table = pd.DataFrame(rows)
     write_table(table, out / "convergence.csv")
-    return [("The paper's updates", partial(draw, False)), ("Longer steps (default)", partial(draw, True))], table
+    return [
+        ("The paper's updates (default)", partial(draw, False)),
+        ("Longer steps (accelerate=True)", partial(draw, True)),
+    ], table
 
 
 def draw_scores(axes: Axes, results: xr.Dataset) -> None:

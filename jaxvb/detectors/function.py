@@ -12,7 +12,8 @@ from jaxtyping import Array, ArrayLike, Float, Inexact
 
 from jaxvb.detectors.base import Detector, check_finite, flatten_windows
 from jaxvb.errors import InputError
-from jaxvb.model.scene import Scene
+from jaxvb.model.scene import Scene, require_scene
+from jaxvb.numerics.checks import number_array, require_instance, require_type
 
 
 class FunctionDetector(Detector):
@@ -36,7 +37,7 @@ class HostFunctionDetector(FunctionDetector):
         return np.array([self.call(window) for window in windows], dtype=windows.real.dtype)
 
     def score(self, windows: Inexact[ArrayLike, "... time"]) -> Float[Array, "..."]:
-        flat, leading = flatten_windows(self.scene, np.asarray(windows))
+        flat, leading = flatten_windows(self.scene, number_array("windows", windows))
         flat = flat.astype(np.result_type(flat, np.float32)).reshape(-1, *self.scene.window_shape)
         scores = self.score_each(flat).reshape(leading)
         check_finite(self, scores, leading, windows)
@@ -49,10 +50,15 @@ def function_detector(function: Callable[..., Any], scene: Scene, *, cued: bool 
     The window is [time], or [receiver, time] for an array. Say with `cued` whether the function knows the
     target's signature.
     """
+    require_instance("function", function, Callable, "a function of one window, and then the scene")
+    require_scene(scene)
+    require_type("cued", cued, bool)
     label = getattr(function, "__name__", type(function).__name__)
     takes_scene = "scene" in inspect.signature(function).parameters
     detector = FunctionDetector(scene, cued, function, takes_scene)
-    window = np.random.default_rng(0).standard_normal(scene.window_shape, np.float32) * float(scene.noise.std)
+    window = np.random.default_rng(0).standard_normal(scene.window_shape, np.float32) * float(
+        scene.concrete().noise.std
+    )
     window = window if scene.sampling.real else window.astype(np.complex64)
     try:
         result = eqx.filter_eval_shape(FunctionDetector.call, detector, window)

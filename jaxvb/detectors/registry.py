@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxvb.detectors.base import Detector
 from jaxvb.errors import InputError, suggest
-from jaxvb.model.scene import Scene
+from jaxvb.model.scene import Scene, require_scene
 from jaxvb.numerics.checks import require_choice, require_type
 
 # Module and class. They load on use, so that one detector does not pay for another's imports.
@@ -41,8 +41,7 @@ def detector_class(name: str, options: dict[str, Any]) -> Any:
 
 def make_detector(name: str, scene: Scene, **options: Any) -> Detector:
     """The detector of this name for a scene. `options` go to its class."""
-    if not isinstance(scene, Scene):
-        raise InputError(f"scene is {scene!r}; give a Scene, such as jaxvb.load_scene('paper').")
+    require_scene(scene)
     detector = detector_class(name, options)(scene, **options)
     _ = detector.prepared  # now, so that a later jit of `score` finds it cached
     return detector

@@ -16,13 +16,12 @@ from jaxvb.evaluation.threshold import achieved_interval, check_resolvable, find
 from jaxvb.evaluation.trials import Scorer, Stream
 from jaxvb.io.output import check_format, replacing
 from jaxvb.io.settings import Settings, read_text, validate
-from jaxvb.model.scene import Scene
-from jaxvb.model.simulation import simulate
-from jaxvb.numerics.checks import require_count
+from jaxvb.model.scene import Scene, require_scene
+from jaxvb.model.simulation import require_seed, simulate
+from jaxvb.numerics.checks import require_count, require_instance
 
 FORMAT, FORMAT_VERSION = "jaxvb calibration", 1
 MAX_TRIALS = 2**28
-MAX_SEED = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class CalibratedDetector:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write a small JSON file for `load_calibrated`."""
-        path, detector, name = Path(path), self.detector, detector_name(self.detector)
+        path, detector, name = Path(path).expanduser(), self.detector, detector_name(self.detector)
         if path.exists() and not overwrite:
             raise InputError(f"{path} exists; choose another name, or give overwrite=True.")
         record = _Record(
@@ -93,18 +92,18 @@ def calibrate(
     Recorded windows must hold no target, and should not overlap. Simulated ones are independent of those that
     `simulate` gives for any seed. A probability too small for their number is refused.
     """
-    if not isinstance(detector, Detector):
-        raise InputError(f"detector is {detector!r}; give one from make_detector or function_detector.")
+    require_instance("detector", detector, Detector, "one from make_detector or function_detector")
     if windows is None:
         require_count("trials", trials)
-        require_count("seed", seed, at_least=0)
-        check_limit("as a seed", seed, MAX_SEED, "choose a smaller one")
+        require_seed("seed", seed)
         check_limit("trials", trials, MAX_TRIALS, "ask for fewer")
         check_resolvable(false_alarm_probability, trials)
         scorer = Scorer([detector.scene], [[detector]], [detector_name(detector)], [], seed, trials)
         scores = np.concatenate([part.ravel() for _, part in scorer.run(scorer.tasks(Stream.CALIBRATION, trials))])
     else:
         scores = np.ravel(detector.score(windows))
+        if not np.any(windows):
+            raise InputError("windows is silent, so any sound would cross its threshold; give real background noise.")
     threshold = find_threshold(scores, false_alarm_probability)
     return CalibratedDetector(detector, threshold, float(false_alarm_probability), len(scores))
 
@@ -115,13 +114,13 @@ def load_calibrated(path: str | Path, scene: Scene | Detector) -> CalibratedDete
     The file holds no code, so for a detector of your own give that detector in place of the scene.
     """
     try:
-        values = json.loads(read_text(Path(path)))
+        values = json.loads(read_text(Path(path).expanduser()))
     except json.JSONDecodeError:
         values = None
     check_format(values if isinstance(values, dict) else {}, FORMAT, FORMAT_VERSION, path)
     record = validate(_Record, values, path)
-    if not isinstance(scene, Scene | Detector):
-        raise InputError(f"scene is {scene!r}; give a Scene, such as jaxvb.load_scene('paper').")
+    if not isinstance(scene, Detector):
+        require_scene(scene)
     fingerprint = (scene if isinstance(scene, Scene) else scene.scene).fingerprint
     if fingerprint != record.scene_fingerprint:
         raise InputError(

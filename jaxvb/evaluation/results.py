@@ -160,7 +160,8 @@ def write_results(results: xr.Dataset, folder: Path) -> None:
 
 def load_results(path: str | Path) -> xr.Dataset:
     """The results of a finished study, from its folder or its NetCDF file."""
-    path = Path(path) / RESULTS_FILE if Path(path).is_dir() else Path(path)
+    path = Path(path).expanduser()
+    path = path / RESULTS_FILE if path.is_dir() else path
     try:
         results = xr.load_dataset(path, engine="scipy")
     except (OSError, TypeError, ValueError, IndexError) as error:

@@ -13,7 +13,6 @@ import numpy as np
 import pydantic
 
 from jaxvb.errors import InputError, check_limit, suggest
-from jaxvb.evaluation.calibration import MAX_SEED
 from jaxvb.evaluation.conditions import with_uncertainty
 from jaxvb.evaluation.entrants import Entrant, read_entrants
 from jaxvb.evaluation.threshold import check_resolvable
@@ -21,6 +20,8 @@ from jaxvb.io.output import check_format
 from jaxvb.io.settings import Settings, read_toml, validate
 from jaxvb.model.scene import Scene
 from jaxvb.model.scene_file import built_in_scenes, load_scene
+from jaxvb.model.simulation import MAX_SEED
+from jaxvb.numerics.checks import require_instance
 
 FORMAT, FORMAT_VERSION = "jaxvb study", 1
 MAX_SWEEP = 1000
@@ -30,6 +31,8 @@ MAX_SCORES = 2**28
 def _as_list(value: Any) -> Any:
     """One value, a list, or {start, stop, step} with both ends included."""
     if not isinstance(value, dict):
+        if isinstance(value, range) and value[MAX_SWEEP:]:
+            raise ValueError(f"a sweep has at most {MAX_SWEEP} points; take a longer step")
         values = value.tolist() if hasattr(value, "tolist") else value
         return list(values) if isinstance(values, list | tuple | range) else [values]
     numbers: list[Any] = [value.get(key) for key in ("start", "stop", "step")]
@@ -165,8 +168,7 @@ class Study:
 
 
 def _scene(key: str, value: Any) -> Scene:
-    if not isinstance(value, Scene | str | Path):
-        raise InputError(f"{key} is {value!r}; give a Scene, a built-in name or the path of a scene file.")
+    require_instance(key, value, Scene | str | Path, "a Scene, a built-in name or the path of a scene file")
     try:
         return value if isinstance(value, Scene) else load_scene(value)
     except InputError as error:

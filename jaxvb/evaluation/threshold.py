@@ -1,13 +1,11 @@
 """The threshold (86): a quantile of scores without a target, and how well it is known."""
 
-import math
-
 import numpy as np
 import scipy.special
 from jaxtyping import ArrayLike
 
 from jaxvb.errors import InputError
-from jaxvb.numerics.checks import require
+from jaxvb.numerics.checks import require, require_single
 
 CONFIDENCE = 0.95
 TAILS = np.array([1 - CONFIDENCE, 1 + CONFIDENCE]) / 2
@@ -16,11 +14,12 @@ MIN_EXCEEDANCES = 10  # with fewer, the true false-alarm rate could be off by mo
 
 def check_resolvable(false_alarm_probability: float, trials: int, key: str = "trials") -> None:
     """Refuse a false-alarm probability that this many scores cannot resolve."""
+    require_single(false_alarm_probability=false_alarm_probability)
     require("false_alarm_probability", false_alarm_probability, lambda p: (p > 0) & (p < 1), "above 0 and below 1")
-    needed = math.ceil(MIN_EXCEEDANCES / min(false_alarm_probability, 1 - false_alarm_probability) - 1e-6)
+    needed = np.ceil(MIN_EXCEEDANCES / min(false_alarm_probability, 1 - false_alarm_probability) - 1e-6)
     if trials < needed:
         raise InputError(
-            f"false_alarm_probability = {false_alarm_probability:g} needs at least {needed:,} windows without a "
+            f"false_alarm_probability = {false_alarm_probability:g} needs at least {needed:,.0f} windows without a "
             f"target, so that {MIN_EXCEEDANCES} of them cross the threshold, but there are {trials:,}. "
             f"Raise {key}, or the probability."
         )

@@ -13,7 +13,7 @@ from scipy.fft import next_fast_len
 from jaxvb.errors import InputError, check_limit
 from jaxvb.model.sampling import Sampling
 from jaxvb.model.whitening import CholeskyWhitener, FilterWhitener, TimeWhitener, Whitener
-from jaxvb.numerics.checks import float_array, is_traced, require, require_positive, require_single
+from jaxvb.numerics.checks import float_array, is_traced, number_array, require, require_positive, require_single
 from jaxvb.numerics.normal import standard_normal
 from jaxvb.numerics.products import matmul
 
@@ -21,14 +21,18 @@ MAX_COVARIANCE_SAMPLES = 16_384
 MAX_MEMORY_SAMPLES = 2**22
 
 
+def _square(name: str, matrix: Any) -> Any:
+    matrix = jnp.asarray(matrix) if is_traced(matrix) else number_array(name, matrix)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
+        raise InputError(f"{name} has shape {matrix.shape}; it must be a square matrix.")
+    check_limit("rows of a covariance", len(matrix), MAX_COVARIANCE_SAMPLES, "give the noise's spectrum instead")
+    return matrix
+
+
 def _cholesky(name: str, matrix: Any) -> Array:
     """The lower factor of a Hermitian positive definite matrix, computed in float64 where it is concrete."""
     if is_traced(matrix):
         return jnp.linalg.cholesky(matrix)
-    matrix = np.asarray(matrix)
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
-        raise InputError(f"{name} has shape {matrix.shape}; it must be a square matrix.")
-    check_limit(f"rows in {name}", len(matrix), MAX_COVARIANCE_SAMPLES, "give the noise's spectrum instead")
     require(name, np.abs(matrix))
     if np.abs(matrix - matrix.conj().T).max() > 1e-5 * np.abs(matrix).max():
         raise InputError(f"{name} is not symmetric (Hermitian); average it with its conjugate transpose.")
@@ -59,6 +63,15 @@ class Noise(eqx.Module):
         if length_m is not None:
             require_single(correlation_length_m=length_m)
             require_positive("correlation_length_m", length_m)
+        else:
+            matrix = _square("The receiver correlation", matrix)
+            # A level hidden in the matrix would shift every SNR, which is relative to the noise's own variance.
+            require(
+                "The mean of the receiver correlation's diagonal",
+                matrix.diagonal().real.mean(),
+                lambda mean: np.abs(mean - 1) < 0.01,
+                "1: divide the matrix by it, and give the level as the noise's variance",
+            )
         values = (
             None if matrix is None else _cholesky("The receiver correlation", matrix),
             None if length_m is None else float_array(length_m),
@@ -211,7 +224,7 @@ def ar1_noise(correlation: ArrayLike, variance: ArrayLike = 1.0) -> Autoregressi
 
 
 def covariance_noise(matrix: Inexact[ArrayLike, "time time"]) -> CovarianceNoise:
-    values: Any = matrix if is_traced(matrix) else np.asarray(matrix)
+    values = _square("The noise covariance", matrix)
     # Scaled first, since a variance in an extreme unit may not fit in float32.
     variance = abs(values).max()
     require_positive("The noise covariance's largest entry", variance)

@@ -6,7 +6,7 @@ from scipy.fft import irfft
 
 from jaxvb.errors import InputError
 from jaxvb.model.noise import AutoregressiveNoise
-from jaxvb.numerics.checks import numbers, require, require_count, require_positive
+from jaxvb.numerics.checks import number_array, numbers, require, require_count, require_positive
 
 MAX_ORDER = 512
 _FLOOR = 1e-9  # of the mean density: float32 cannot whiten a wider range
@@ -25,7 +25,7 @@ def spectrum_noise(frequencies_hz: ArrayLike, levels_db: ArrayLike, rate_hz: flo
             f"The noise spectrum has {frequencies.size} frequencies and {levels.size} levels; give one level for each."
         )
     require("The noise spectrum's frequencies_hz", frequencies, lambda values: values >= 0, "zero or more")
-    require("The noise spectrum's levels_db", levels)
+    require("The noise spectrum's levels_db", levels, lambda values: np.abs(values) <= 600, "in decibels, within ±600")
     require_positive("rate_hz", rate_hz)
     order = np.argsort(frequencies)
     density = 10 ** (np.interp(np.linspace(0, rate_hz / 2, _GRID + 1), frequencies[order], levels[order]) / 10)
@@ -40,10 +40,10 @@ def estimate_noise(samples: ArrayLike, max_order: int = MAX_ORDER) -> Autoregres
     """
     from scipy.signal import welch  # slow to import, and only needed here
 
-    values = np.atleast_1d(np.asarray(samples))
+    values = np.atleast_1d(number_array("samples", samples))
     require_count("max_order", max_order, at_least=0)
     require("The noise samples", np.abs(values))
-    if values.shape[-1] < 16:
+    if values.shape[-1] < 16 or not values.size:
         raise InputError(f"The noise samples have shape {values.shape}; give at least 16 along the last axis.")
     length = min(values.shape[-1], 8 * MAX_ORDER) // 2 * 2
     rows = values.reshape(-1, values.shape[-1])

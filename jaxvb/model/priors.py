@@ -17,7 +17,7 @@ from jax.scipy.special import erf
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxvb.errors import InputError
-from jaxvb.numerics.checks import float_array, is_traced, require
+from jaxvb.numerics.checks import float_array, is_traced, require, require_instance
 
 Numbers = ArrayLike | Sequence[float]
 
@@ -95,7 +95,7 @@ class Gaussian(Prior):
     std: Float[Array, "*#shape"]
 
     def __init__(self, mean: Numbers, std: Numbers) -> None:
-        self.mean, self.std = float_array(mean), float_array(std)
+        self.mean, self.std = float_array(mean, "A prior's mean"), float_array(std, "A prior's std")
         _common_shape(mean=self.mean, std=self.std)
         require("A prior's mean", self.mean)
         require("A prior's std", self.std, lambda std: std >= 0, "zero or more")
@@ -120,7 +120,7 @@ class Uniform(Prior):
     high: Float[Array, "*#shape"]
 
     def __init__(self, low: Numbers, high: Numbers) -> None:
-        self.low, self.high = float_array(low), float_array(high)
+        self.low, self.high = float_array(low, "A prior's low"), float_array(high, "A prior's high")
         _common_shape(low=self.low, high=self.high)
         if not is_traced(self):
             width = np.asarray(self.high) - np.asarray(self.low)
@@ -139,6 +139,10 @@ class Transformed(Prior):
 
     base: Prior
     function: Callable[[Array], Array]
+
+    def __check_init__(self) -> None:
+        require_instance("The base of Transformed", self.base, Prior, "a prior first, and then a function of it")
+        require_instance("The function of Transformed", self.function, Callable, "a JAX function of one array")
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -13,13 +13,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Complex, Float
 
 from jaxvb.errors import InputError, check_limit
-from jaxvb.model.channels.base import POSITION_PARAMETERS, Channel, Parameters
+from jaxvb.model.channels.base import POSITION_PARAMETERS, Channel, Parameters, check_response_shape
 from jaxvb.model.channels.multipath import Multipath
 from jaxvb.model.noise import Noise, white_noise
 from jaxvb.model.sampling import MAX_WINDOW_VALUES, Dictionary, Sampling
 from jaxvb.model.target import Target
 from jaxvb.model.whitening import Whitener, atoms
-from jaxvb.numerics.checks import float_array, is_traced, require, require_single
+from jaxvb.numerics.checks import float_array, is_traced, require, require_choice, require_instance, require_single
 
 MAX_RECEIVERS = 1024
 MAX_DOPPLER = 0.2
@@ -56,13 +56,21 @@ class Scene(eqx.Module):
     _original: _Original | None = eqx.field(static=True, default=None, repr=False)
 
     def __post_init__(self) -> None:
-        self.positions_m, self.mismatch = float_array(self.positions_m), float_array(self.mismatch)
+        require_instance("channel", self.channel, Channel, "one such as Multipath(...) or FunctionChannel(...)")
+        require_instance(
+            "noise", self.noise, Noise, "a model such as white_noise(variance) or covariance_noise(matrix)"
+        )
+        require_instance("target", self.target, Target, "Target(tones_hz)")
+        self.positions_m = float_array(self.positions_m, "positions_m")
+        self.mismatch = float_array(self.mismatch, "mismatch")
         self._check_sizes()
         if not is_traced(self):
             with jax.ensure_compile_time_eval():
                 self._check_values()
             self._original = None
             self._original = _Original(self.without_original())
+        elif self._original is not None:
+            self.channel = self.channel.sized_like(self._original.scene.channel)
 
     def _check_sizes(self) -> None:
         if self.positions_m.ndim != 2 or self.positions_m.shape[1] != 3 or not len(self.positions_m):
@@ -92,7 +100,25 @@ class Scene(eqx.Module):
         self.channel.check(frequencies_hz, positions_m)
 
     def replace(self, **changes: Any) -> "Scene":
-        """A validated copy with some fields changed."""
+        """A validated copy with other values for some fields, or for some arguments of `make_scene`."""
+        sampling_keys, dictionary_keys = ("rate_hz", "samples", "real"), ("band_hz", "spacing_hz", "frequencies_hz")
+        fields = [field.name for field in dataclasses.fields(self) if field.repr]
+        for key in changes:
+            require_choice("A key of replace", key, [*fields, *sampling_keys, *dictionary_keys])
+        window, search = (
+            {key: changes.pop(key) for key in keys if key in changes} for keys in (sampling_keys, dictionary_keys)
+        )
+        if window or search:
+            old, sampling = self.dictionary, dataclasses.replace(changes.get("sampling", self.sampling), **window)
+            kept: dict[str, Any] = dict.fromkeys(dictionary_keys)
+            if old.listed_hz and not search:
+                kept["frequencies_hz"] = old.listed_hz
+            elif "frequencies_hz" not in search:
+                kept["band_hz"] = (old.low_hz, old.high_hz)
+                # The default spacing follows the window, and one that was chosen stays.
+                if not old.listed_hz and old.spacing_hz != 1 / self.sampling.duration_s:
+                    kept["spacing_hz"] = old.spacing_hz
+            changes = {"dictionary": Dictionary.choose(sampling, **kept | search)} | changes | {"sampling": sampling}
         return dataclasses.replace(self, **changes)
 
     def concrete(self) -> "Scene":
@@ -108,7 +134,23 @@ class Scene(eqx.Module):
                 "This scene was built from traced values, so the sizes of its grids are unknown. "
                 "Build it outside the transformation, and change it inside with scene.replace or equinox.tree_at."
             )
+        sizes = self._original.scene._sizes()
+        for name, value in self._sizes().items():
+            if value != sizes[name]:
+                raise InputError(
+                    f"This scene's {name} changed inside jit or vmap, where the sizes of its grids cannot follow. "
+                    "Make that change outside the transformation."
+                )
         return self._original.scene
+
+    def _sizes(self) -> dict[str, Any]:
+        return {
+            "sampling": self.sampling,
+            "dictionary": self.dictionary,
+            "tones_hz": self.target.tones_hz,
+            "number of receivers": self.receivers,
+            "set of uncertain parameters": self.channel_slices(),
+        }
 
     def without_original(self) -> "Scene":
         """A copy that forgets its first values, so that scenes of one shape share compiled code."""
@@ -160,6 +202,11 @@ class Scene(eqx.Module):
 
     def channel_parameters(self, standard: Float[Array, " dimension"]) -> Parameters:
         """The channel's parameters in their own units, from ξ in standard normal coordinates."""
+        if np.shape(standard) != (self.channel_dimension,):
+            raise InputError(
+                f"The draw has shape {np.shape(standard)}; give one standard normal number for each of the "
+                f"channel's {self.channel_dimension} uncertain ones, and use jax.vmap for several draws."
+            )
         slices, parameters = self.channel_slices(), {}
         for name, prior in self.channel.priors().items():
             value = prior.nominal
@@ -173,17 +220,17 @@ class Scene(eqx.Module):
         self, standard: Float[Array, " dimension"], frequencies_hz: Float[ArrayLike, " frequency"]
     ) -> Complex[Array, "receiver frequency"]:
         """h(ξ, f). Zero `standard` is the nominal channel, and N(0, I) is the prior."""
-        frequencies = jnp.asarray(frequencies_hz, dtype=float)
+        frequencies = jnp.atleast_1d(jnp.asarray(frequencies_hz, dtype=float))
         response = self.channel.response(self.channel_parameters(standard), frequencies, self.positions_m)
-        if response.shape != (self.receivers, len(frequencies)):
-            raise InputError(
-                f"The channel returned shape {response.shape}; it must return [receiver, frequency], "
-                f"here {(self.receivers, len(frequencies))}."
-            )
+        check_response_shape(response, self.positions_m, frequencies)
         return response.astype(complex)
 
     def whitener(self) -> Whitener:
         return self.noise.whitener(self.sampling, self.positions_m)
+
+
+def require_scene(scene: Any) -> None:
+    require_instance("scene", scene, Scene, "a Scene, such as jaxvb.load_scene('paper')")
 
 
 def forward_operator(
@@ -216,19 +263,12 @@ def make_scene(
     By default it has one receiver, no channel and white noise of unit variance.
     """
     sampling = Sampling(rate_hz, samples, real)
-    if frequencies_hz is not None and band_hz is None and spacing_hz is None:
-        dictionary = Dictionary.of(frequencies_hz)
-    elif frequencies_hz is None and np.shape(band_hz) == (2,):  # type: ignore[arg-type]
-        low_hz, high_hz = map(float, band_hz)  # type: ignore[arg-type]
-        dictionary = Dictionary(low_hz, high_hz, 1 / sampling.duration_s if spacing_hz is None else spacing_hz)
-    else:
-        raise InputError(f"band_hz is {band_hz!r}; give either band_hz = [low, high] or a list of frequencies_hz.")
     return Scene(
         sampling,
-        dictionary,
+        Dictionary.choose(sampling, band_hz, spacing_hz, frequencies_hz),
         Multipath() if channel is None else channel,
-        float_array(positions_m),
+        float_array(positions_m, "positions_m"),
         white_noise() if noise is None else noise,
         Target() if target is None else target,
-        float_array(mismatch),
+        float_array(mismatch, "mismatch"),
     )

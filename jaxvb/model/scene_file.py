@@ -21,7 +21,7 @@ from jaxvb.model.noise_fit import estimate_noise, spectrum_noise
 from jaxvb.model.priors import Gaussian, Prior, Uniform
 from jaxvb.model.scene import Scene, make_scene
 from jaxvb.model.target import Target
-from jaxvb.numerics.checks import require_choice
+from jaxvb.numerics.checks import require_choice, require_instance
 
 FORMAT_VERSION = 1
 _BUILT_IN = Path(__file__).parent / "scenes"
@@ -100,6 +100,7 @@ def built_in_scenes() -> list[str]:
 
 def load_scene(source: str | Path, *, mismatch: float | None = None) -> Scene:
     """A built-in scene (`paper`, `paper-array`) or a TOML file's. `mismatch` replaces the file's ρ."""
+    require_instance("source", source, str | Path, "a built-in name or the path of a scene file")
     path = _BUILT_IN / f"{source}.toml" if source in built_in_scenes() else Path(source).expanduser()
     if not path.exists() and not path.suffix:
         raise InputError(

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxvb.errors import InputError
+from jaxvb.errors import InputError, check_limit
+from jaxvb.model.sampling import MAX_ATOMS
 from jaxvb.model.scene import Scene
-from jaxvb.numerics.checks import numbers, require, require_count, require_positive, require_single
+from jaxvb.numerics.checks import numbers, require, require_count, require_positive, require_single, require_type
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Signature:
         if not lines.size:
             raise InputError("A signature has no lines; give at least one frequency.")
         require_single(tolerance_hz=tolerance_hz)
+        require_type("locked", locked, bool)
         require_positive("A signature's lines_hz", lines)
         require(
             "tolerance_hz",
@@ -44,7 +46,9 @@ class Signature:
     @classmethod
     def harmonics(cls, fundamental_hz: float, count: int, tolerance_hz: float) -> "Signature":
         """The first `count` harmonics of a fundamental that is known to within `tolerance_hz`."""
+        require_type("fundamental_hz", fundamental_hz, float)
         require_count("count", count)
+        check_limit("harmonics", count, MAX_ATOMS, "count those below the Nyquist frequency")
         return cls(fundamental_hz * np.arange(1, count + 1), tolerance_hz, locked=True)
 
     @classmethod

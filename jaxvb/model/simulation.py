@@ -1,6 +1,6 @@
 """Windows drawn under H₀ and H₁, (14) and (15)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Inexact, PRNGKeyArray
 
-from jaxvb.errors import InputError, check_limit
-from jaxvb.model.scene import Scene
+from jaxvb.errors import InputError, NumericalError, check_limit
+from jaxvb.model.scene import Scene, require_scene
 from jaxvb.model.whitening import atoms
 from jaxvb.numerics.batching import map_chunks
-from jaxvb.numerics.checks import require, require_count
+from jaxvb.numerics.checks import is_traced, require, require_count, require_instance
 from jaxvb.numerics.phasor import phasor, power
 
 MAX_SIMULATED_VALUES = 2**30
+MAX_SEED = 2**31 - 1
 _CHUNK_VALUES = 2**17
 
 
@@ -32,13 +33,31 @@ class Trial(NamedTuple):
         return self.noise + 10 ** (snr_db / 20) * self.signal
 
 
+def require_seed(name: str, value: Any) -> None:
+    """JAX keeps only 32 bits, so a larger number would repeat the trials of a smaller one."""
+    require_count(name, value, at_least=0)
+    check_limit(f"as {name}", value, MAX_SEED, "choose a smaller one")
+
+
+def _as_key(key: Any) -> PRNGKeyArray:
+    if isinstance(key, int | np.integer):
+        require_seed("the seed", key)
+        return jax.random.key(key)
+    require_instance("key", key, jax.Array | np.ndarray, "a whole number or jax.random.key(seed), before the scene")
+    if jnp.issubdtype(key.dtype, jnp.integer) and not key.ndim:  # a seed that is an array, as under vmap
+        return jax.random.key(key)
+    return key
+
+
 def draw_noise(key: PRNGKeyArray, scene: Scene) -> Inexact[Array, "receiver time"]:
     """The noise of `draw_trial` for this key, which needs no target."""
     return scene.noise.sample(jax.random.fold_in(key, 0), scene.sampling, scene.positions_m)
 
 
-def draw_trial(key: PRNGKeyArray, scene: Scene) -> Trial:
+def draw_trial(key: PRNGKeyArray | int, scene: Scene) -> Trial:
     """Noise, a Doppler factor, an environment and the tones' phases, all from their priors."""
+    key = _as_key(key)
+    require_scene(scene)
     target, tones_hz = scene.target, np.array(scene.target.tones_hz)
     if not target.tones_hz:
         raise InputError("The scene's target has no tones to simulate; give it tones_hz.")
@@ -67,7 +86,11 @@ def simulate(
 
     Trial i uses `fold_in(key, first_trial + i)`, so it is the same however the trials are split into calls.
     """
+    key = _as_key(key)
+    require_scene(scene)
     require_count("trials", trials)
+    if not isinstance(first_trial, jax.Array):
+        require_seed("first_trial", first_trial)
     values = scene.receivers * scene.sampling.samples
     check_limit("simulated samples", trials * values, MAX_SIMULATED_VALUES, "simulate in parts, with first_trial")
     if snr_db is not None:
@@ -77,9 +100,15 @@ def simulate(
                 f"snr_db has shape {np.shape(snr_db)}; give one value, or one for each of {trials} trials."
             )
         snr_db = jnp.broadcast_to(jnp.asarray(snr_db, dtype=float), trials)
-    key = jax.random.key(key) if isinstance(key, int | np.integer) else key
     chunk = min(trials, max(1, _CHUNK_VALUES // values))
-    return _simulate(key, scene.without_original(), first_trial + jnp.arange(trials), snr_db, chunk)
+    windows = _simulate(key, scene.without_original(), first_trial + jnp.arange(trials), snr_db, chunk)
+    # A signal that cannot be scaled to its SNR spoils every sample, so the first is enough.
+    if snr_db is not None and not is_traced(windows) and not np.isfinite(windows[..., 0]).all():
+        raise NumericalError(
+            f"The channel's response at the target's tones, {scene.target.tones_hz} Hz, is zero or not finite in "
+            "some trial; check the channel and its priors."
+        )
+    return windows
 
 
 @eqx.filter_jit

@@ -34,7 +34,7 @@ class Target(eqx.Module):
     ) -> None:
         self.tones_hz = tuple(numbers("tones_hz", tones_hz).ravel().tolist())
         require_positive("tones_hz", self.tones_hz)
-        self.amplitudes = float_array(np.ones(len(self.tones_hz)) if amplitudes is None else amplitudes)
+        self.amplitudes = float_array(np.ones(len(self.tones_hz)) if amplitudes is None else amplitudes, "amplitudes")
         if self.amplitudes.shape != (len(self.tones_hz),):
             raise InputError(
                 f"There are {self.amplitudes.size} amplitudes for {len(self.tones_hz)} tones; give one each."

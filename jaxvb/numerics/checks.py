@@ -1,6 +1,7 @@
 """Checks of array values at the boundary. Traced values have none to check, and pass."""
 
-from collections.abc import Callable, Collection
+import reprlib
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import jax
@@ -15,20 +16,36 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def numbers(name: str, values: Any) -> np.ndarray:
+def number_array(name: str, values: Any) -> np.ndarray:
+    """Real or complex numbers in their own type, without a copy where they are an array already."""
+    if is_traced(values):
+        raise InputError(f"{name} sets the size of a grid, so it has no gradient; give it as plain numbers.")
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} has masked values; drop or fill them.")
     try:
-        return np.asarray(values, dtype=float)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} has the value {values!r}; give real numbers, in rows of equal length.") from None
+        array = np.asarray(list(values) if isinstance(values, Iterator) else values)
+        array = array.astype(float) if array.dtype == object and values is not None else array
+        if array.dtype == bool or jnp.issubdtype(array.dtype, jnp.number):
+            return array
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"{name} has the value {reprlib.repr(values)}; give numbers, in rows of equal length.")
 
 
-def float_array(values: Any) -> Array:
+def numbers(name: str, values: Any) -> np.ndarray:
+    array = number_array(name, values)
+    if np.iscomplexobj(array):
+        raise InputError(f"{name} has the complex value {reprlib.repr(values)}; give real numbers.")
+    return np.asarray(array, dtype=float)
+
+
+def float_array(values: Any, name: str = "A parameter") -> Array:
     """A differentiable leaf from numbers or nested lists."""
     if is_traced(values):
         return jnp.asarray(values, dtype=float)
     # Converting on the host compiles nothing, and stays concrete inside a trace.
     with jax.ensure_compile_time_eval():
-        return jax.device_put(numbers("A list of numbers", values))
+        return jax.device_put(numbers(name, values))
 
 
 def require(name: str, values: Any, holds: Callable[[np.ndarray], Any] = np.isfinite, remedy: str = "finite") -> None:
@@ -57,8 +74,14 @@ def require_count(name: str, value: Any, at_least: int = 1) -> None:
 
 
 def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
-    if value not in choices:
+    if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} has the unknown value {value!r}; {suggest(str(value), choices)}")
+
+
+def require_instance(name: str, value: Any, kind: Any, remedy: str) -> None:
+    """`remedy` completes 'give ...'."""
+    if not isinstance(value, kind):
+        raise InputError(f"{name} is {reprlib.repr(value)}; give {remedy}.")
 
 
 def require_type(name: str, value: Any, annotation: Any) -> None:

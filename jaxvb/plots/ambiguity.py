@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from jaxvb.errors import InputError
 from jaxvb.inference.source_posterior import SourcePosterior
+from jaxvb.numerics.checks import require_instance
 
 _LABELS = {
     "bearing_deg": "Bearing (degrees clockwise from north)",
@@ -20,6 +21,7 @@ _LEAST_WEIGHT = 0.01
 
 def plot_ambiguity(posterior: SourcePosterior) -> Figure:
     """A curve over one coordinate, or a map for each neighbouring pair. Modes have bars of two deviations."""
+    require_instance("posterior", posterior, SourcePosterior, "what locate or source_posterior returns")
     names = list(posterior.axes)
     if not names:
         raise InputError("The source's position is not uncertain in this scene, so it has no ambiguity surface.")

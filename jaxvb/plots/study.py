@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxvb.io.output import replacing
+from jaxvb.numerics.checks import require_instance
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and two more. Markers repeat the distinction.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6A3D9A", "#8C564B", "#7F7F7F")
@@ -116,7 +117,8 @@ def plot_study(results: xr.Dataset, folder: str | Path) -> list[Path]:
 
     Plots at one SNR use the one at which the detectors differ most. Each has a panel for each condition, up to 12.
     """
-    folder = Path(folder)
+    require_instance("results", results, xr.Dataset, "what run_study or load_results returns")
+    folder = Path(folder).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     probability = results["detection_probability"]
     spread = probability.var("detector") + 0.01 * (probability * (1 - probability)).mean("detector")

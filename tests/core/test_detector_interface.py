@@ -69,7 +69,7 @@ def test_wrong_shapes_and_types_are_refused(case):
     for wrong in (windows.T, windows[:, :-1], 3.0):
         with pytest.raises(jaxvb.InputError, match=r"needs \[\.\.\., time\] = \[\.\.\., 256\]"):
             detector.score(wrong)
-    with pytest.raises(jaxvb.InputError, match="array of numbers"):
+    with pytest.raises(jaxvb.InputError, match="give numbers"):
         detector.score(["a"] * 256)
     with pytest.raises(jaxvb.InputError, match="real=False"):
         jaxvb.make_detector("evidence", small_scene(real=True)).score(windows)

@@ -227,7 +227,7 @@ def test_a_frequency_needs_a_trapped_mode():
         ({"sound_speed_m_s": [1500, 1490]}, "2 values and profile_depths_m has 1"),
         ({"profile_depths_m": [0, 50, 50], "sound_speed_m_s": [1500] * 3}, "deeper than the one before"),
         ({"range_m": [1000, 5000]}, "range_m has shape"),
-        ({"water_depth_m": 100_000}, "over the limit"),
+        ({"water_depth_m": 100_000, "range_m": 1e6}, "over the limit"),
     ],
 )
 def test_bad_oceans_are_refused(changes, message):

@@ -197,9 +197,12 @@ def test_a_channel_may_be_tiny_or_zero_in_places(name):
     assert_allclose(jaxvb.make_detector(name, tiny).score(window), expected, rtol=1e-4)
 
 
-def test_a_channel_that_carries_nothing_is_refused():
+def test_a_nominal_channel_that_carries_nothing_is_refused():
+    fading = jaxvb.FunctionChannel(
+        lambda parameters, frequencies_hz, _: parameters["gain"] * frequencies_hz[None], {"gain": jaxvb.Gaussian(0, 1)}
+    )
     with pytest.raises(jaxvb.InputError, match="zero at every frequency"):
-        jaxvb.make_detector("f-glrt", make_scene(channel=scaled_channel(0.0)))
+        jaxvb.make_detector("f-glrt", make_scene(channel=fading))
 
 
 @pytest.mark.parametrize("name", ["periodogram", "mc-bayes", "a-sbl", "rw-l1"])

@@ -113,7 +113,7 @@ def read_arrivals(
     to each path independently; by default they are Gaussian, with 0.3 ms and 1.5 dB. `sound_speed_m_s` is
     the speed at the array.
     """
-    path = Path(path)
+    path = Path(path).expanduser()
     depths_m, tables = _read(path, range_m, source_depth_m)
     longest = max(map(len, tables))
     check_limit(f"arrivals at one receiver of {path}", longest, MAX_PATHS, "narrow the launch angles")

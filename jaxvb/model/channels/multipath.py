@@ -9,8 +9,9 @@ from jaxtyping import Array, ArrayLike, Complex, Float
 
 from jaxvb.errors import InputError, check_limit
 from jaxvb.model.channels.base import Channel, Parameters
+from jaxvb.model.channels.checks import require_speed
 from jaxvb.model.priors import Prior, as_prior
-from jaxvb.numerics.checks import float_array, require, require_positive, require_single
+from jaxvb.numerics.checks import float_array, require, require_single
 from jaxvb.numerics.phasor import cos_sin
 from jaxvb.numerics.short_axis import short_copies, short_sum
 from jaxvb.numerics.split import Split
@@ -53,7 +54,7 @@ class Multipath(Channel):
         depth_error_m: Prior | float = 0.0,
         bearing_deg: Prior | float = 0.0,
     ) -> None:
-        self.delays_s = float_array(delays_s)
+        self.delays_s = float_array(delays_s, "delays_s")
         if self.delays_s.ndim != 1 or self.delays_s.size == 0:
             raise InputError(f"delays_s has shape {self.delays_s.shape}; give a list with one delay for each path.")
         paths = len(self.delays_s)
@@ -64,10 +65,10 @@ class Multipath(Channel):
                 raise InputError(f"{name} has {values.size} values for {paths} paths; give one, or one for each.")
             return values if values.ndim else float_array([values] * paths)
 
-        self.gains = for_each_path("gains", float_array(gains))
-        self.phases_rad = for_each_path("phases_rad", float_array(phases_rad))
-        self.depth_sensitivity = for_each_path("depth_sensitivity", float_array(depth_sensitivity))
-        self.sound_speed_m_s = float_array(sound_speed_m_s)
+        self.gains = for_each_path("gains", float_array(gains, "gains"))
+        self.phases_rad = for_each_path("phases_rad", float_array(phases_rad, "phases_rad"))
+        self.depth_sensitivity = for_each_path("depth_sensitivity", float_array(depth_sensitivity, "depth_sensitivity"))
+        self.sound_speed_m_s = float_array(sound_speed_m_s, "sound_speed_m_s")
         self.sound_speed_error_m_s = as_prior(sound_speed_error_m_s)
         self.delay_error_s = jax.tree.map(lambda leaf: for_each_path("delay_error_s", leaf), as_prior(delay_error_s))
         self.gain_error_db = jax.tree.map(lambda leaf: for_each_path("gain_error_db", leaf), as_prior(gain_error_db))
@@ -76,11 +77,12 @@ class Multipath(Channel):
 
     def __check_init__(self) -> None:
         require("delays_s", self.delays_s)
-        require("gains", self.gains, lambda gains: (gains >= 0) & gains.any(), "zero or more, and not all zero")
+        remedy = "zero or more, and not all zero; a path's sign or phase goes in phases_rad"
+        require("gains", self.gains, lambda gains: (gains >= 0) & gains.any(), remedy)
         require("phases_rad", self.phases_rad)
         require("depth_sensitivity", self.depth_sensitivity, lambda sine: np.abs(sine) <= 1, "from -1 to 1")
         require_single(sound_speed_m_s=self.sound_speed_m_s)
-        require_positive("sound_speed_m_s", self.sound_speed_m_s)
+        require_speed("sound_speed_m_s", as_prior(self.sound_speed_m_s))
         for name in ("sound_speed_error_m_s", "depth_error_m", "bearing_deg"):
             if getattr(self, name).shape:
                 raise InputError(f"{name} has shape {getattr(self, name).shape}; all paths share one value.")

@@ -112,6 +112,11 @@ class Waveguide(Channel):
         source, water_m = self.source_depth_m, _nominal(self.water_depth_m)
         deepest_m = np.asarray(source.high) if isinstance(source, Uniform) else _nominal(source)
         require("source_depth_m", deepest_m, lambda depth: depth <= water_m, f"within the {water_m:g} m of water")
+        # This also catches a range in kilometres.
+        remedy = (
+            f"in metres and at least the water's depth, {water_m:g} m: trapped modes do not describe a nearer source"
+        )
+        require("range_m", _nominal(self.range_m), lambda range_m: range_m >= water_m, remedy)
         for name in ("range_m", "source_depth_m", "water_depth_m"):
             if isinstance(prior := getattr(self, name), Uniform):
                 require(f"The low end of {name}", prior.low, lambda low: low >= 0, "zero or more")
@@ -132,6 +137,12 @@ class Waveguide(Channel):
             grid = self._grid._replace(vertical_array=vertical)
         else:
             raise InputError(_UNPREPARED)
+        return self._with_grid(grid)
+
+    def sized_like(self, other: Channel) -> Self:
+        return self._with_grid(other._grid) if self._grid is None and isinstance(other, Waveguide) else self
+
+    def _with_grid(self, grid: _Grid | None) -> Self:
         channel = copy.copy(self)
         object.__setattr__(channel, "_grid", grid)
         return channel
@@ -313,7 +324,8 @@ class Waveguide(Channel):
 
 _UNPREPARED = (
     "A Waveguide must know its top frequency before it is traced; "
-    "put it in a Scene, or call channel.prepared(frequencies_hz, positions_m) first."
+    "put it in a Scene outside the transformation and use scene.replace inside, "
+    "or call channel.prepared(frequencies_hz, positions_m) first."
 )
 
 

@@ -4,6 +4,7 @@ import abc
 import inspect
 import json
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import cache, cached_property, partial
@@ -18,9 +19,12 @@ from jaxtyping import Array, ArrayLike, Float, Inexact
 from jaxvb.errors import InputError, NumericalError
 from jaxvb.model.scene import Scene
 from jaxvb.numerics.batching import chunk_size, compiler_options, map_chunks, map_on_cores, pad_items
-from jaxvb.numerics.checks import is_traced
+from jaxvb.numerics.checks import is_traced, number_array
+from jaxvb.numerics.cores import cores
 
 Method = Callable[[Any, Any, Array], Any]
+
+_SHARED_BATCH_COST = 200_000  # from which jaxlib shares a batch of matrices between its threads
 
 
 class Detector(eqx.Module):
@@ -62,6 +66,19 @@ class Detector(eqx.Module):
         return 32 * self.scene.receivers * self.scene.sampling.samples
 
     @property
+    def factorising_cost(self) -> float:
+        """Of one window's largest factorisation or solve: n³ if real, 3n³ if complex. See `concurrent_calls`.
+
+        The built-in detectors state theirs. For any other, the code is searched for one, whose cost is unknown.
+        """
+        if "factorises" not in self._cache:
+            scene = self.scene
+            window = jnp.zeros((scene.receivers, scene.sampling.samples), float if scene.sampling.real else complex)
+            code = jax.jit(partial(self.score_window, self.prepared)).lower(window).as_text()
+            self._cache["factorises"] = "lapack_" in code
+        return math.inf if self._cache["factorises"] else 0
+
+    @property
     def prepared(self) -> Any:
         # The cache is no field, so a copy made by grad or tree_at prepares again from its own scene.
         if "prepared" in self._cache:
@@ -91,10 +108,27 @@ def _plain(value: Any) -> Any:
     return asdict(value) if is_dataclass(type(value)) else value.tolist()
 
 
-def map_windows(detector: Detector, method: Method, windows: Inexact[ArrayLike, "... time"], weight: int = 1) -> Any:
+def concurrent_calls(factorising_cost: float, chunk: int) -> int:
+    """How many compiled calls, of `chunk` windows each, may run at once on the CPU.
+
+    jaxlib hands a costly batch of matrices to its thread pool and waits for it on a thread of that pool. With one
+    such call on every core, no thread is left to do the work, and the process hangs.
+    """
+    single = chunk == 1 and math.isfinite(factorising_cost)  # one matrix is never shared
+    return cores() if single or chunk * factorising_cost < _SHARED_BATCH_COST else max(1, cores() // 2)
+
+
+def map_windows(
+    detector: Detector,
+    method: Method,
+    windows: Inexact[ArrayLike, "... time"],
+    weight: int = 1,
+    factorises: bool = False,
+) -> Any:
     """`method(detector, prepared, window)` for each window: compiled, checked, and in chunks of bounded memory.
 
     The first leaf of its result must be finite. It may need `weight` times the detector's working memory.
+    `factorises` says that it factorises matrices which scoring does not.
     """
     flat, leading = flatten_windows(detector.scene, windows)
     if (call := detector._cache.get("call")) is None:
@@ -108,14 +142,20 @@ def map_windows(detector: Detector, method: Method, windows: Inexact[ArrayLike, 
         return jax.tree.map(lambda leaf: jnp.zeros(leading + leaf.shape[1:], leaf.dtype), shapes)
     if "call" not in detector._cache or is_traced((flat, _probe())):
         return jax.tree.map(lambda leaf: leaf.reshape(leading + leaf.shape[1:]), _run_nested(*arguments, flat))
-    results = _run_in_chunks(partial(_outermost(detector.iterative), *arguments), flat, arguments[2], leading)
+    calls = concurrent_calls(math.inf if factorises else detector.factorising_cost, arguments[2])
+    results = _run_in_chunks(partial(_outermost(detector.iterative), *arguments), flat, arguments[2], calls, leading)
     check_finite(detector, jax.tree.leaves(results)[0], leading, windows)
     return jax.device_put(results)
 
 
 def flatten_windows(scene: Scene, windows: Any) -> tuple[Any, tuple[int, ...]]:
-    if not is_traced(windows) and (not isinstance(windows, jax.Array) or jax.default_backend() == "cpu"):
-        windows = np.asarray(windows)  # on the CPU a view, which slices for free
+    if is_traced(windows):
+        windows = jnp.asarray(windows)
+    elif not isinstance(windows, jax.Array) or jax.default_backend() == "cpu":
+        windows = number_array("windows", windows)  # on the CPU a view, which slices for free
+        # JAX would wrap 64-bit integers round, and takes neither long doubles nor a file's foreign byte order.
+        if not windows.dtype.isnative or windows.dtype.char in "lLqQgG":
+            windows = windows.astype(complex if np.iscomplexobj(windows) else float)
     shape = scene.window_shape
     if windows.shape[-len(shape) :] != shape:
         axes = "time" if scene.receivers == 1 else "receiver, time"
@@ -143,8 +183,9 @@ def check_finite(detector: Detector, results: np.ndarray, leading: tuple[int, ..
             f"windows{[*index, *bad[0].tolist()]} is {window[tuple(bad[0])]}; every sample must be finite. "
             "Drop that window, or repair its samples."
         )
+    which = f"window {list(index)}" if index else "the window"
     raise NumericalError(
-        f"{detector.name} gave no finite score for window {list(index)}, whose largest sample is "
+        f"{detector.name} gave no finite score for {which}, whose largest sample is "
         f"{np.abs(window).max():.3g} where the scene's noise has a standard deviation of "
         f"{float(detector.scene.noise.std):.3g}. Check that the scene's noise is in the data's unit and that the "
         "window is not silent, or compute in float64 with jax.enable_x64."
@@ -200,11 +241,18 @@ def _outermost(iterative: bool) -> Callable[..., Any]:
     return jax.jit(_apply, static_argnums=(0, 1, 2), compiler_options=compiler_options(iterative))
 
 
-def _run_in_chunks(run: Callable[[Any], Any], windows: Any, chunk: int, leading: tuple[int, ...]) -> Any:
+def _run_in_chunks(run: Callable[[Any], Any], windows: Any, chunk: int, calls: int, leading: tuple[int, ...]) -> Any:
     count = len(windows)
     # Few sizes ever compile: one window, a full chunk and, on a GPU, powers of 64 between them.
     chunk = min(chunk, 64 ** math.ceil(math.log(count, 64)))
-    parts = map_on_cores(lambda start: run(pad_items(windows[start : start + chunk], chunk)), range(0, count, chunk))
+    turns = threading.Semaphore(calls)
+
+    def run_chunk(start: int) -> Any:
+        with turns:
+            results = run(pad_items(windows[start : start + chunk], chunk))
+            return jax.block_until_ready(results) if calls < cores() else results
+
+    parts = map_on_cores(run_chunk, range(0, count, chunk))
 
     def join(*leaves: Array) -> np.ndarray:
         return np.concatenate(leaves)[:count].reshape(leading + leaves[0].shape[1:])

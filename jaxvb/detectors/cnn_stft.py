@@ -20,6 +20,7 @@ class CnnStft(Detector):
     """
 
     name: ClassVar[str] = "cnn-stft"
+    factorising_cost: ClassVar[float] = 0
     network: Network
     weights: str | None = eqx.field(static=True)
 

@@ -15,6 +15,7 @@ class Energy(Detector):
     """Σ|y|² in units of the noise's variance, or yᴴR⁻¹y if `whitened`."""
 
     name: ClassVar[str] = "energy"
+    factorising_cost: ClassVar[float] = 0
     whitened: bool = eqx.field(static=True)
 
     def __init__(self, scene: Scene, *, whitened: bool = False) -> None:

@@ -40,6 +40,7 @@ class Evidence(Detector):
     """
 
     name: ClassVar[str] = "evidence"
+    factorising_cost: ClassVar[float] = 0
     signature: Signature | None = eqx.field(static=True)
     noise_level: str = eqx.field(static=True)
     strengths_db: tuple[float, ...] = eqx.field(static=True)

@@ -37,6 +37,10 @@ class MatchedFieldDetector(Detector):
     def working_bytes(self) -> int:
         return super().working_bytes + 12 * self.field_count * len(self.plan.lines_hz) * self.plan.points
 
+    @property
+    def factorising_cost(self) -> float:
+        return 0
+
     def replicas(self, standard: np.ndarray) -> Replicas:
         return Replicas(LineSearch(self.scene, self.plan), *unit_fields(self.scene, standard, self.plan.lines_hz))
 

@@ -18,6 +18,7 @@ class Periodogram(Detector):
     """
 
     name: ClassVar[str] = "periodogram"
+    factorising_cost: ClassVar[float] = 0
     oversampling: int = eqx.field(static=True)
     plan: SearchPlan = eqx.field(static=True)
 

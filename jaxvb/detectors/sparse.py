@@ -40,6 +40,10 @@ class SparseDetector(NominalFieldDetector):
         return super().working_bytes + 8 * self.max_lines * len(self.allowed)
 
     @property
+    def factorising_cost(self) -> float:
+        return 3 * self.max_lines**3
+
+    @property
     def noise_ceiling(self) -> float:
         """The power that about one searched bin of noise exceeds: the universal threshold."""
         assert self.plan.grid is not None

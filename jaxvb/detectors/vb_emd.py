@@ -136,6 +136,13 @@ class VbEmd(Detector):
         )
         return squares + scene.receivers * (16 * layout.grid.size + 96 * atoms + 32 * scene.channel_dimension * nodes)
 
+    @property
+    def factorising_cost(self) -> float:
+        atoms = 0 if isinstance(self.layout.gram, DiagonalGram) else self.layout.dictionary.size
+        dimension = self.scene.channel_dimension
+        # The Laplace step factorises two matrices together, so with a large ξ even one window is a costly batch.
+        return max(3 * atoms**3, dimension**3) if dimension <= 50 else math.inf
+
     def prepare(self) -> FactoredModel:
         return FactoredModel(self.layout, self.scene, _doppler_prior(self.scene.target.doppler, self.doppler_prior))
 
@@ -144,7 +151,7 @@ class VbEmd(Detector):
 
     def fit(self, windows: Inexact[ArrayLike, "... time"]) -> VbFit:
         """The posteriors and diagnostics behind `score`."""
-        return map_windows(self, VbEmd._fit_window, windows)
+        return map_windows(self, VbEmd._fit_window, windows, factorises=True)
 
     def _fit_window(self, model: FactoredModel, window: Inexact[Array, "receiver time"]) -> VbFit:
         run = variational.run(model, self.algorithm, model.table(window))

@@ -15,14 +15,13 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Inexact, Int, PRNGKeyArray
 
-from jaxvb.detectors.base import Detector
+from jaxvb.detectors.base import Detector, concurrent_calls
 from jaxvb.detectors.function import HostFunctionDetector
 from jaxvb.errors import NumericalError
 from jaxvb.io.workers import run_tasks
 from jaxvb.model.scene import Scene
 from jaxvb.model.simulation import draw_noise, draw_trial
 from jaxvb.numerics.batching import chunk_size, compiler_options, map_chunks
-from jaxvb.numerics.cores import cores
 
 _LEVELS = 32  # SNRs to a call; unused places cost nothing, so every sweep shares one compiled program
 _CPU_BLOCK_VALUES = 2**19
@@ -90,12 +89,17 @@ class Scorer:
     def run(
         self, tasks: Sequence[Task], workers: int = 1, scheduler: str | None = None
     ) -> Iterator[tuple[Task, np.ndarray]]:
-        # One compiled call keeps one core busy, and a second thread keeps an accelerator fed.
-        threads = cores() if jax.default_backend() == "cpu" else 2
-        if jax.local_device_count() > 1 or any(isinstance(row[0], HostFunctionDetector) for row in self.detectors):
-            threads = 1
-        for index, scores in run_tasks(self, tasks, workers=workers, scheduler=scheduler, threads=threads):
+        for index, scores in run_tasks(self, tasks, workers=workers, scheduler=scheduler, threads=self._threads()):
             yield tasks[index], scores
+
+    def _threads(self) -> int:
+        """One compiled call keeps one core busy, and a second thread keeps an accelerator fed."""
+        if jax.local_device_count() > 1 or any(isinstance(row[0], HostFunctionDetector) for row in self.detectors):
+            return 1
+        if jax.default_backend() != "cpu":
+            return 2
+        detectors = (detector for row in self.detectors for detector in row)
+        return min(concurrent_calls(each.factorising_cost, chunk_size(each.working_bytes)) for each in detectors)
 
     def __call__(self, task: Task) -> np.ndarray:
         count = task.stop - task.start

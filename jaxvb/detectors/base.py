@@ -4,7 +4,6 @@ import abc
 import inspect
 import json
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
 from functools import cache, cached_property, partial
@@ -18,13 +17,19 @@ from jaxtyping import Array, ArrayLike, Float, Inexact
 
 from jaxvb.errors import InputError, NumericalError
 from jaxvb.model.scene import Scene
-from jaxvb.numerics.batching import chunk_size, compiler_options, map_chunks, map_on_cores, pad_items
+from jaxvb.numerics.batching import (
+    chunk_size,
+    compiler_options,
+    concurrent_calls,
+    map_chunks,
+    map_on_cores,
+    pad_items,
+    turns,
+)
 from jaxvb.numerics.checks import is_traced, number_array
 from jaxvb.numerics.cores import cores
 
 Method = Callable[[Any, Any, Array], Any]
-
-_SHARED_BATCH_COST = 200_000  # from which jaxlib shares a batch of matrices between its threads
 
 
 class Detector(eqx.Module):
@@ -106,16 +111,6 @@ class Detector(eqx.Module):
 
 def _plain(value: Any) -> Any:
     return asdict(value) if is_dataclass(type(value)) else value.tolist()
-
-
-def concurrent_calls(factorising_cost: float, chunk: int) -> int:
-    """How many compiled calls, of `chunk` windows each, may run at once on the CPU.
-
-    jaxlib hands a costly batch of matrices to its thread pool and waits for it on a thread of that pool. With one
-    such call on every core, no thread is left to do the work, and the process hangs.
-    """
-    single = chunk == 1 and math.isfinite(factorising_cost)  # one matrix is never shared
-    return cores() if single or chunk * factorising_cost < _SHARED_BATCH_COST else max(1, cores() // 2)
 
 
 def map_windows(
@@ -245,10 +240,9 @@ def _run_in_chunks(run: Callable[[Any], Any], windows: Any, chunk: int, calls: i
     count = len(windows)
     # Few sizes ever compile: one window, a full chunk and, on a GPU, powers of 64 between them.
     chunk = min(chunk, 64 ** math.ceil(math.log(count, 64)))
-    turns = threading.Semaphore(calls)
 
     def run_chunk(start: int) -> Any:
-        with turns:
+        with turns(calls):
             results = run(pad_items(windows[start : start + chunk], chunk))
             return jax.block_until_ready(results) if calls < cores() else results
 

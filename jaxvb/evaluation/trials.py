@@ -15,13 +15,14 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Float, Inexact, Int, PRNGKeyArray
 
-from jaxvb.detectors.base import Detector, concurrent_calls
+from jaxvb.detectors.base import Detector
 from jaxvb.detectors.function import HostFunctionDetector
 from jaxvb.errors import NumericalError
 from jaxvb.io.workers import run_tasks
 from jaxvb.model.scene import Scene
 from jaxvb.model.simulation import draw_noise, draw_trial
-from jaxvb.numerics.batching import chunk_size, compiler_options, map_chunks
+from jaxvb.numerics.batching import chunk_size, compiler_options, concurrent_calls, map_chunks, turns
+from jaxvb.numerics.cores import cores
 
 _LEVELS = 32  # SNRs to a call; unused places cost nothing, so every sweep shares one compiled program
 _CPU_BLOCK_VALUES = 2**19
@@ -96,14 +97,20 @@ class Scorer:
         """One compiled call keeps one core busy, and a second thread keeps an accelerator fed."""
         if jax.local_device_count() > 1 or any(isinstance(row[0], HostFunctionDetector) for row in self.detectors):
             return 1
+        return self._concurrent_calls
+
+    @property
+    def _concurrent_calls(self) -> int:
         if jax.default_backend() != "cpu":
             return 2
-        detectors = (detector for row in self.detectors for detector in row)
-        return min(concurrent_calls(each.factorising_cost, chunk_size(each.working_bytes)) for each in detectors)
+        detectors = (each for row in self.detectors for each in row if not isinstance(each, HostFunctionDetector))
+        calls = (concurrent_calls(each.factorising_cost, chunk_size(each.working_bytes)) for each in detectors)
+        return min(calls, default=cores())
 
     def __call__(self, task: Task) -> np.ndarray:
         count = task.stop - task.start
-        with jax.enable_x64(self.x64):  # the setting belongs to a thread
+        # A Dask worker chooses its own number of threads, and x64 is a setting of each.
+        with jax.enable_x64(self.x64), turns(self._concurrent_calls):
             block = self._block(count)
             blocks = [self._score_block(task.stream, start, block) for start in range(task.start, task.stop, block)]
         scores = np.concatenate(blocks, axis=-1)[..., :count]

@@ -1,5 +1,7 @@
 """Running a function of one item over many, in chunks of bounded memory and on every core."""
 
+import math
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -17,6 +19,7 @@ Result = TypeVar("Result")
 
 _CPU_CHUNK_BYTES = 2**23  # about what a core keeps in its caches
 _MAX_CPU_CHUNK = 64
+_SHARED_BATCH_COST = 200_000  # from which jaxlib shares a batch of matrices between its threads
 _DEVICE_MEMORY_SHARE = 1 / 16  # estimates of working memory are rough
 
 
@@ -78,6 +81,22 @@ def batch_last(function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Arra
     differentiable = jax.custom_jvp(lambda values: mapped(values))
     differentiable.defjvp(lambda primals, tangents: jax.jvp(function, primals, tangents))
     return differentiable
+
+
+def concurrent_calls(factorising_cost: float, chunk: int) -> int:
+    """How many compiled calls, of `chunk` windows each, may run at once on the CPU.
+
+    jaxlib hands a costly batch of matrices to its thread pool and waits for it on a thread of that pool. With one
+    such call on every core, no thread is left to do the work, and the process hangs.
+    """
+    single = chunk == 1 and math.isfinite(factorising_cost)  # one matrix is never shared
+    return cores() if single or chunk * factorising_cost < _SHARED_BATCH_COST else max(1, cores() // 2)
+
+
+@cache
+def turns(calls: int) -> threading.Semaphore:
+    """Lets that many threads of the process in at once."""
+    return threading.Semaphore(calls)
 
 
 @cache

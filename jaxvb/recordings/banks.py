@@ -8,6 +8,7 @@ import scipy.fft
 from jaxtyping import Complex, Float
 from numpy.lib.stride_tricks import sliding_window_view
 
+from jaxvb.recordings.segments import SEGMENT_S
 from jaxvb.recordings.spectra import Grid
 
 TEMPER = 0.7  # frames overlap by half, so each brings about this share of new evidence
@@ -54,6 +55,14 @@ BANKS = (
     Bank(3, 4, 0.7, 1.5, 0.42, 6.04, 1.07),
     Bank(20, 4, 3.5, 1.3, 0.02, 3.80, 1.21),
 )
+
+
+def extra_evidence(independent_channels: float, duration_s: int) -> float:
+    """The nats that restore the false-alarm rate, since the banks' tails are fitted to whole segments of one channel.
+
+    A sum over channels has a lighter tail, and a short clip leaves noise less time to build a path.
+    """
+    return 0.3 * math.log(independent_channels) + 0.45 * (1 - duration_s / SEGMENT_S) ** 3
 
 
 @dataclass(frozen=True)

@@ -184,15 +184,8 @@ class Plan:
             spectra = short_spectra(sound, span.start_s, span.stop_s, part.grid)
             faults, whitened = spectra.faults[:, span.new_s * TICKS_PER_S :], whiten(spectra)
             del spectra
-            if part.windows is None:
-                found = search(whitened, part.searched, self.threshold + self.raised_by)
-            else:
-                found, scores = part.windows.search(whitened, self.raised_by, span.new_s)
-                margins.append(scores)
-            found = [track for track in found if not is_skirt(whitened, track, part.searched)]
-            if part.windows is None:
-                new_tracks = [track for track in found if track.stop_s > span.new_s]
-                margins.append(np.array([track.evidence - self.threshold for track in new_tracks]))
+            found, part_margins = self._search(part, whitened, span.new_s)
+            margins.append(part_margins)
             if self.request.positions_m is not None:
                 for track in found:
                     track.direction = self._direction(whitened, track)
@@ -206,6 +199,18 @@ class Plan:
         left_s = sound.frames / sound.rate_hz - span.start_s - span.new_s - np.arange(len(usable)) / TICKS_PER_S
         analysed_s = float(np.clip(left_s[usable], 0, 1 / TICKS_PER_S).sum())
         return Findings(tracks, np.concatenate(margins), fault_s, analysed_s, picture)
+
+    def _search(self, part: Part, whitened: Whitened, new_s: int) -> tuple[list[Track], np.ndarray]:
+        """The lines of one part of the band, and the margins over the threshold from `new_s` on."""
+
+        def own(tracks: list[Track]) -> list[Track]:
+            return [track for track in tracks if not is_skirt(whitened, track, part.searched)]
+
+        if part.windows is not None:
+            found, margins = part.windows.search(whitened, self.raised_by, new_s)
+            return own(found), margins
+        found = own(search(whitened, part.searched, self.threshold + self.raised_by))
+        return found, np.array([track.evidence - self.threshold for track in found if track.stop_s > new_s])
 
     def _direction(self, whitened: Whitened, track: Track) -> np.ndarray:
         """Bearings over spans long enough for the line's strength, so that a loud source can be seen to move."""

@@ -25,7 +25,6 @@ from jaxvb.recordings.tracks import (
 from jaxvb.recordings.whitening import Whitened, independent_streams, limit_peaks
 
 _CEILING = 30.0
-_CHANNEL_NATS = 0.3  # for each e-fold of independent channels, whose sum has a lighter tail than the banks assume
 _MEMBER_NATS = 3.0  # what a harmonic must add to its family to be reported
 
 
@@ -72,7 +71,7 @@ class _Search:
         self.coverage = whitened.coverage[whitened.coverage.any(axis=1)]
         self.streams, kept = independent_streams(limit_peaks(whitened, _CEILING), whitened.coverage)
         self.looks = np.repeat(kept, len(searched) // len(kept)) * searched
-        self.bonus = _CHANNEL_NATS * float(np.log(len(self.streams) * kept.mean()))
+        self.bonus = banks.extra_evidence(len(self.streams) * float(kept.mean()), len(whitened.power) - 1)
         self.threshold = threshold - self.bonus
         self.spectrograms: dict[int, Spectrogram] = {}
         self.taken = np.zeros(whitened.power.shape, bool)

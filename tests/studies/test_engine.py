@@ -157,7 +157,7 @@ def test_a_folder_is_not_shared_with_another_study(small_scene, tmp_path):
         return jaxvb.run_study(jaxvb.Study(small_scene, detectors, 0, **COUNTS | changes), tmp_path)
 
     run(1)
-    with pytest.raises(jaxvb.InputError, match=r"other settings \(seed\)"):
+    with pytest.raises(jaxvb.InputError, match=r"other settings or inputs \(seed\)"):
         run(1, seed=1)
     with pytest.raises(jaxvb.InputError, match="'mine' that has since changed"):
         run(2)

@@ -27,6 +27,8 @@ def compiler_options(iterative: bool) -> dict[str, Any]:
     """For the outermost `jit` only. `iterative` code runs many small operations in a loop."""
     return {
         "xla_cpu_prefer_vector_width": 512,
+        # A threaded FFT waits on the pool that must compute it, so one on every core hangs JAX 0.11.
+        "xla_cpu_multi_thread_eigen": False,
         # XLA's own loops for sums: the library that it prefers is tens of times slower on short axes.
         "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
         # Splitting a small operation over cores, or a short sum into stages, costs more than it saves.

@@ -113,3 +113,10 @@ def test_a_detector_built_in_float32_scores_alike_in_float64(case):
         double = detector.score(windows[0])
     assert double.dtype == np.float64
     assert_allclose(double, single, atol=0.01)
+
+
+def test_a_large_fft_on_every_core_does_not_hang():
+    scene = jaxvb.load_scene("paper")
+    detector, windows = jaxvb.make_detector("periodogram", scene), jaxvb.simulate(0, scene, 512)
+    first = detector.score(windows)
+    assert all((detector.score(windows) == first).all() for _ in range(50))

@@ -58,11 +58,12 @@ BANKS = (
 
 
 def extra_evidence(independent_channels: float, duration_s: int) -> float:
-    """The nats that restore the false-alarm rate, since the banks' tails are fitted to whole segments of one channel.
+    """The nats that restore the false-alarm rate, since the banks' tails are fitted to one channel of steady noise.
 
-    A sum over channels has a lighter tail, and a short clip leaves noise less time to build a path.
+    A sum over channels has a lighter tail, and a short clip leaves noise less time to build a path. In a long
+    recording, the joins of segments and a changing floor add false alarms.
     """
-    return 0.3 * math.log(independent_channels) + 0.45 * (1 - duration_s / SEGMENT_S) ** 3
+    return 0.3 * math.log(independent_channels) + 0.45 - 0.75 * (duration_s / SEGMENT_S) ** 0.77
 
 
 @dataclass(frozen=True)

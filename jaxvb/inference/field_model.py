@@ -21,7 +21,7 @@ from jaxvb.inference.line_search import position_dimensions
 from jaxvb.model.channels.base import POSITION_PARAMETERS
 from jaxvb.model.scene import Scene
 from jaxvb.numerics.batching import map_chunks
-from jaxvb.numerics.eigen import eigh
+from jaxvb.numerics.eigen import KEEP_EIGENVECTORS, eigh
 from jaxvb.numerics.phasor import power
 from jaxvb.numerics.planning import evaluate_now, normal_draws
 from jaxvb.numerics.products import einsum, matmul
@@ -149,7 +149,7 @@ def _eigenfields(
         fields = map_chunks(lambda draw: _cell_fields(scene, *draw), each, chunk)
         return jax.lax.map(lambda cell: _principal_beams(cell, layout.rank), fields.swapaxes(0, 1))
 
-    return jax.lax.map(jax.checkpoint(leading), segments_hz)
+    return jax.lax.map(jax.checkpoint(leading, policy=KEEP_EIGENVECTORS), segments_hz)
 
 
 class FieldModel(eqx.Module):

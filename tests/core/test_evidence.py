@@ -54,8 +54,12 @@ def test_blind_score_matches_brute_force_integration():
     weights = [hypotheses.SINGLE, hypotheses.SEVERAL, hypotheses.FAMILY]
     expected = logsumexp([log_mean(singles), several, pairs], b=weights)
     assert expected > 3
-    assert_allclose(jaxvb.make_detector("evidence", scene, oversampling=32).score(window), expected, atol=0.1)
-    assert_allclose(jaxvb.make_detector("evidence", scene).score(window), expected, atol=0.35)
+    fine = jaxvb.make_detector("evidence", scene, oversampling=32)
+    assert_allclose(fine.score(window), expected, atol=0.1)
+    # The default grid is coarser, so its error depends on where a line falls between two points.
+    windows = jaxvb.simulate(2, scene, 200, -12.0)
+    errors = jaxvb.make_detector("evidence", scene).score(windows) - fine.score(windows)
+    assert abs(errors.mean()) < 0.2 and errors.std() < 0.5
 
 
 def test_unknown_level_matches_its_exact_integral_in_any_unit():

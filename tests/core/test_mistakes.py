@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxvb
-from jaxvb.detectors import base
+from jaxvb.numerics import batching
 from tests.scenes import small_scene
 
 
@@ -103,10 +103,10 @@ def test_a_waveguide_made_inside_jit_has_the_sizes_of_the_one_it_replaces():
 
 def test_batches_of_factorisations_leave_threads_free(monkeypatch):
     """With one such call on every core, jaxlib's thread pool waits for itself."""
-    monkeypatch.setattr(base, "cores", lambda: 8)
+    monkeypatch.setattr(batching, "cores", lambda: 8)
 
     def calls(detector):
-        return base.concurrent_calls(detector.factorising_cost, base.chunk_size(detector.working_bytes))
+        return batching.concurrent_calls(detector.factorising_cost, batching.chunk_size(detector.working_bytes))
 
     scene = small_scene()
     assert calls(jaxvb.function_detector(lambda window: abs(window).max(), scene)) == 8

@@ -1,8 +1,12 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
+
+# BLAS's idle threads spin, which slows the other test processes.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
@@ -17,9 +21,14 @@ def data_folder():
     return Path(folder)
 
 
+@pytest.fixture(autouse=True, scope="module")
+def release_compiled_code():
+    """Each compiled kernel takes memory maps, and the whole suite would pass Linux's limit on them."""
+    yield
+    jax.clear_caches()
+
+
 @pytest.fixture
 def float64():
-    import jax
-
     with jax.enable_x64(True):
         yield

@@ -72,7 +72,7 @@ def check_workers(workers: int, scheduler: str | None) -> None:
     try:
         import distributed
     except ImportError:
-        raise InputError("Workers need Dask; install it with: pip install 'jaxvb[cluster]'") from None
+        raise InputError("Workers need Dask; install it with: pip install 'dask[distributed]'") from None
     if scheduler is not None:
         try:
             distributed.comm.get_address_host_port(scheduler)

@@ -115,7 +115,7 @@ def test_an_unreachable_scheduler_is_named(monkeypatch):
 def test_requests_that_cannot_be_met(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     for options, message in [
-        ({"workers": 2}, r"jaxvb\[cluster\]"),
+        ({"workers": 2}, r"dask\[distributed\]"),
         ({"workers": 0}, "1 or more"),
         ({"workers": 2, "scheduler": "x"}, "either"),
     ]:

@@ -167,7 +167,7 @@ def _dask_pool(function: Callable[[Any], Any], workers: int, scheduler: str | No
                 dashboard_address="127.0.0.1:0",
                 scheduler_kwargs={"dashboard": False},
                 memory_limit=0,
-                silence_logs=logging.ERROR,
+                silence_logs=logging.CRITICAL,  # a heartbeat cut short by the shutdown logs a traceback
                 env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},  # the workers may share a GPU
             )
         )

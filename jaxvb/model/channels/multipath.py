@@ -10,15 +10,13 @@ from jaxtyping import Array, ArrayLike, Complex, Float
 from jaxvb.errors import InputError, check_limit
 from jaxvb.model.channels.base import Channel, Parameters
 from jaxvb.model.channels.checks import require_speed
-from jaxvb.model.priors import Prior, as_prior
+from jaxvb.model.priors import Numbers, Prior, as_prior
 from jaxvb.numerics.checks import float_array, require, require_single
 from jaxvb.numerics.phasor import cos_sin
 from jaxvb.numerics.short_axis import short_copies, short_sum
 from jaxvb.numerics.split import Split
 
 MAX_PATHS = 500
-
-Numbers = ArrayLike | list[float] | tuple[float, ...]
 
 
 class Multipath(Channel):

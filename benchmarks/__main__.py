@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import array_speed, detect_speed, detector_speed, peers, study_speed
 from benchmarks.timing import best_seconds, describe_device, in_fresh_process, seconds
-from jaxvb.io.output import claim_folder, write_table
+from jaxvb.runtime.output import claim_folder, write_table
 
 
 def measure_commands() -> list[dict[str, Any]]:

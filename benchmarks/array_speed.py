@@ -11,8 +11,8 @@ import scipy.signal
 
 import jaxvb
 from benchmarks.timing import best_seconds, peak_memory_gib, seconds
-from jaxvb.detectors.mc_bayes import STRENGTHS
-from jaxvb.numerics.cores import cores
+from jaxvb.detectors.baselines.mc_bayes import STRENGTHS
+from jaxvb.runtime.cores import cores
 
 RECEIVERS = (4, 8, 16, 32, 64)
 WINDOWS = 256

@@ -14,7 +14,7 @@ import scipy.signal
 
 import jaxvb
 from benchmarks.timing import seconds
-from jaxvb.numerics.cores import cores
+from jaxvb.runtime.cores import cores
 
 SAMPLES = RATE_HZ = 4096
 CORRELATION, MISMATCH = 0.85, 0.8

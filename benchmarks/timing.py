@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from jaxvb.numerics.cores import cores
+from jaxvb.runtime.cores import cores
 
 YARDSTICK_WINDOWS = 512
 

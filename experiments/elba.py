@@ -18,8 +18,8 @@ import pandas as pd
 import jaxvb
 from jaxvb import Gaussian, Uniform
 from jaxvb.errors import InputError, JaxvbError
-from jaxvb.io.output import claim_folder, write_table
-from jaxvb.io.settings import read_text
+from jaxvb.runtime.output import claim_folder, write_table
+from jaxvb.runtime.settings import read_text
 
 RATE_HZ, SAMPLES = 512, 16  # only the line's one Fourier coefficient matters, so the window is short
 POSITION_PRIORS = {

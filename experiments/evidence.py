@@ -12,7 +12,7 @@ from scipy.stats import binomtest
 
 import jaxvb
 from jaxvb.evaluation.results import interval_text
-from jaxvb.io.output import claim_folder, write_table
+from jaxvb.runtime.output import claim_folder, write_table
 
 SEED = 4104
 SLOPE = jaxvb.spectrum_noise([50, 100, 200, 400, 800, 1600], [0, -3, -6, -9, -12, -15], 8000)

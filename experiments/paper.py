@@ -19,8 +19,8 @@ from matplotlib.axes import Axes
 
 import jaxvb
 from jaxvb.evaluation.results import results_table, summary_text
-from jaxvb.io.output import claim_folder, write_table
 from jaxvb.plots.study import COLOURS, draw_detection, draw_roc, panels, save_figure
+from jaxvb.runtime.output import claim_folder, write_table
 
 SEED = sensitivity.SEED
 PAPER_DB, WEAK_DB, MATCHED_DB, ABLATION_DB = -14, -24, -26, -20  # the paper's SNR, and those at which the curves part

@@ -27,11 +27,11 @@ from scipy.ndimage import median_filter, uniform_filter1d
 
 import jaxvb
 from jaxvb.recordings.banks import BANKS
+from jaxvb.recordings.files.stretches import sound_of
 from jaxvb.recordings.search import search
 from jaxvb.recordings.segments import OVERLAP_S, SEGMENT_S
-from jaxvb.recordings.spectra import Grid, short_spectra
-from jaxvb.recordings.stretches import sound_of
-from jaxvb.recordings.whitening import whiten
+from jaxvb.signal.spectra import Grid, short_spectra
+from jaxvb.signal.whitening import whiten
 
 RATE_HZ = 2048
 BAND_HZ = (100.0, 800.0)

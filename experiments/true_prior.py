@@ -14,7 +14,7 @@ from jaxtyping import Array
 
 import jaxvb
 from jaxvb.inference.line_search import LineSearch, plan_search
-from jaxvb.numerics.phasor import power
+from jaxvb.numerics.xla.phasor import power
 
 DRAWS, SHARES, OVERSAMPLING = 2**15, 24, 6
 

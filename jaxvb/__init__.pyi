@@ -1,5 +1,5 @@
 from .detectors.base import Detector as Detector
-from .detectors.cnn_training import train_cnn as train_cnn
+from .detectors.baselines.cnn_training import train_cnn as train_cnn
 from .detectors.function import function_detector as function_detector
 from .detectors.registry import make_detector as make_detector
 from .errors import InputError as InputError
@@ -13,8 +13,8 @@ from .evaluation.results import load_results as load_results
 from .evaluation.study import Study as Study
 from .evaluation.study import load_study as load_study
 from .evaluation.threshold import find_threshold as find_threshold
-from .inference.bearing import estimate_bearing as estimate_bearing
-from .inference.source_posterior import source_posterior as source_posterior
+from .inference.locate.bearing import estimate_bearing as estimate_bearing
+from .inference.locate.source_posterior import source_posterior as source_posterior
 from .model.channels.arrivals import read_arrivals as read_arrivals
 from .model.channels.base import Channel as Channel
 from .model.channels.base import FunctionChannel as FunctionChannel
@@ -43,6 +43,6 @@ from .plots.ambiguity import plot_ambiguity as plot_ambiguity
 from .plots.lofargram import plot_lofargram as plot_lofargram
 from .plots.study import plot_study as plot_study
 from .recordings.live import LiveDetector as LiveDetector
-from .recordings.results import Detections as Detections
-from .recordings.results import load_detections as load_detections
+from .recordings.results.detections import Detections as Detections
+from .recordings.results.detections import load_detections as load_detections
 from .recordings.run import detect as detect

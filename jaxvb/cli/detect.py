@@ -11,7 +11,7 @@ from jaxvb.cli.progress import progress_bar
 from jaxvb.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxvb.recordings.results import Detections
+    from jaxvb.recordings.results.detections import Detections
 
 _SEARCH, _FILES, _ARRAYS, _RUNNING = "Search", "Files and times", "Channels", "Running"
 _SHOWN = 12

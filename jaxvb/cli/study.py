@@ -37,7 +37,7 @@ def train(
     steps: Annotated[int | None, typer.Option(metavar="N", help="Training steps.")] = None,
 ) -> None:
     """Train cnn-stft for a scene. Without this, it trains itself on first use."""
-    from jaxvb.detectors.cnn_training import train_cnn
+    from jaxvb.detectors.baselines.cnn_training import train_cnn
     from jaxvb.model.scene_file import load_scene
 
     loaded = load_scene(scene)

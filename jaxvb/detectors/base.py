@@ -17,7 +17,8 @@ from jaxtyping import Array, ArrayLike, Float, Inexact
 
 from jaxvb.errors import InputError, NumericalError
 from jaxvb.model.scene import Scene
-from jaxvb.numerics.batching import (
+from jaxvb.numerics.checks import is_traced, number_array
+from jaxvb.runtime.batching import (
     chunk_size,
     compiler_options,
     concurrent_calls,
@@ -26,8 +27,7 @@ from jaxvb.numerics.batching import (
     pad_items,
     turns,
 )
-from jaxvb.numerics.checks import is_traced, number_array
-from jaxvb.numerics.cores import cores
+from jaxvb.runtime.cores import cores
 
 Method = Callable[[Any, Any, Array], Any]
 

@@ -11,11 +11,11 @@ from jaxtyping import Array, ArrayLike, Float, Inexact
 
 from jaxvb.detectors.base import Detector, map_windows
 from jaxvb.errors import InputError, check_limit
-from jaxvb.inference.field_model import FieldLayout
-from jaxvb.inference.hypotheses import BlindSearch, CuedSearch, Search
-from jaxvb.inference.line_estimates import Lines, estimate_lines
-from jaxvb.inference.line_model import LineModel
-from jaxvb.inference.source_posterior import SourcePosterior, source_posterior
+from jaxvb.inference.evidence.field_model import FieldLayout
+from jaxvb.inference.evidence.hypotheses import BlindSearch, CuedSearch, Search
+from jaxvb.inference.evidence.line_estimates import Lines, estimate_lines
+from jaxvb.inference.evidence.line_model import LineModel
+from jaxvb.inference.locate.source_posterior import SourcePosterior, source_posterior
 from jaxvb.inference.spectrum import MAX_GRID_VALUES, BandSpectrum, band_grid
 from jaxvb.model.scene import Scene
 from jaxvb.model.signature import Signature

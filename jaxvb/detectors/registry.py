@@ -13,14 +13,14 @@ from jaxvb.numerics.checks import require_choice, require_type
 DETECTORS = {
     "vb-emd": ("vb_emd", "VbEmd"),
     "evidence": ("evidence", "Evidence"),
-    "energy": ("energy", "Energy"),
-    "periodogram": ("periodogram", "Periodogram"),
-    "f-glrt": ("f_glrt", "FixedGlrt"),
-    "mc-bayes": ("mc_bayes", "McBayes"),
-    "beam-scan": ("beam_scan", "BeamScan"),
-    "a-sbl": ("a_sbl", "AdaptiveSbl"),
-    "rw-l1": ("rw_l1", "ReweightedL1"),
-    "cnn-stft": ("cnn_stft", "CnnStft"),
+    "energy": ("baselines.energy", "Energy"),
+    "periodogram": ("baselines.periodogram", "Periodogram"),
+    "f-glrt": ("baselines.f_glrt", "FixedGlrt"),
+    "mc-bayes": ("baselines.mc_bayes", "McBayes"),
+    "beam-scan": ("baselines.beam_scan", "BeamScan"),
+    "a-sbl": ("baselines.a_sbl", "AdaptiveSbl"),
+    "rw-l1": ("baselines.rw_l1", "ReweightedL1"),
+    "cnn-stft": ("baselines.cnn_stft", "CnnStft"),
 }
 
 

@@ -12,19 +12,19 @@ from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact, Int
 
 from jaxvb.detectors.base import Detector, map_windows
 from jaxvb.errors import InputError, check_limit
-from jaxvb.inference import variational
-from jaxvb.inference.elbo import ElboTerms, Gamma, elbo_terms, precision_posterior
-from jaxvb.inference.factored_model import FactoredModel, Layout
-from jaxvb.inference.gram import DiagonalGram
 from jaxvb.inference.sigma_points import Normal
+from jaxvb.inference.vb import variational
+from jaxvb.inference.vb.elbo import ElboTerms, Gamma, elbo_terms, precision_posterior
+from jaxvb.inference.vb.factored_model import FactoredModel, Layout
+from jaxvb.inference.vb.gram import DiagonalGram
 from jaxvb.model.channels.base import Parameters
 from jaxvb.model.priors import Prior
 from jaxvb.model.sampling import Dictionary
 from jaxvb.model.scene import PRIOR_REACH, Scene
 from jaxvb.model.signature import Signature
 from jaxvb.numerics.checks import require, require_choice, require_count, require_positive
-from jaxvb.numerics.phasor import power
 from jaxvb.numerics.planning import evaluate_now
+from jaxvb.numerics.xla.phasor import power
 
 MAX_ITERATIONS = 100_000
 MAX_WORKING_BYTES = 2**34

@@ -14,11 +14,11 @@ from jaxvb.detectors.registry import DETECTORS, make_detector
 from jaxvb.errors import InputError, check_limit
 from jaxvb.evaluation.threshold import achieved_interval, check_resolvable, find_threshold
 from jaxvb.evaluation.trials import Scorer, Stream
-from jaxvb.io.output import check_format, replacing
-from jaxvb.io.settings import Settings, read_text, validate
 from jaxvb.model.scene import Scene, require_scene
 from jaxvb.model.simulation import require_seed, simulate
 from jaxvb.numerics.checks import require_count, require_instance
+from jaxvb.runtime.output import check_format, replacing
+from jaxvb.runtime.settings import Settings, read_text, validate
 
 FORMAT, FORMAT_VERSION = "jaxvb calibration", 1
 MAX_TRIALS = 2**28

@@ -14,8 +14,8 @@ from jaxvb.evaluation.calibration import scores_agree
 from jaxvb.evaluation.results import RESULTS_FILE, SCORE_NAMES, load_results, summarise, write_results
 from jaxvb.evaluation.study import Study, load_study
 from jaxvb.evaluation.trials import Scorer, Stream, Task
-from jaxvb.io.output import claim_folder, replacing
-from jaxvb.io.workers import check_workers
+from jaxvb.runtime.output import claim_folder, replacing
+from jaxvb.runtime.workers import check_workers
 
 _PARTS = "parts"
 _CHECKED_TRIALS = 32

@@ -17,7 +17,7 @@ from jaxvb.evaluation import metrics
 from jaxvb.evaluation.study import FORMAT, FORMAT_VERSION, Study
 from jaxvb.evaluation.threshold import CONFIDENCE, MIN_EXCEEDANCES, upper_quantile
 from jaxvb.evaluation.trials import Stream
-from jaxvb.io.output import check_format, replacing, write_table
+from jaxvb.runtime.output import check_format, replacing, write_table
 
 RESULTS_FILE = "results.nc"
 SCORE_NAMES = {

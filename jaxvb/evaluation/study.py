@@ -16,12 +16,12 @@ from jaxvb.errors import InputError, check_limit, suggest
 from jaxvb.evaluation.conditions import with_uncertainty
 from jaxvb.evaluation.entrants import Entrant, read_entrants
 from jaxvb.evaluation.threshold import check_resolvable
-from jaxvb.io.output import check_format
-from jaxvb.io.settings import Settings, read_toml, validate
 from jaxvb.model.scene import Scene
 from jaxvb.model.scene_file import built_in_scenes, load_scene
 from jaxvb.model.simulation import MAX_SEED
 from jaxvb.numerics.checks import require_instance
+from jaxvb.runtime.output import check_format
+from jaxvb.runtime.settings import Settings, read_toml, validate
 
 FORMAT, FORMAT_VERSION = "jaxvb study", 1
 MAX_SWEEP = 1000

@@ -18,11 +18,11 @@ from jaxtyping import Array, Float, Inexact, Int, PRNGKeyArray
 from jaxvb.detectors.base import Detector
 from jaxvb.detectors.function import HostFunctionDetector
 from jaxvb.errors import NumericalError
-from jaxvb.io.workers import run_tasks
 from jaxvb.model.scene import Scene
 from jaxvb.model.simulation import draw_noise, draw_trial
-from jaxvb.numerics.batching import chunk_size, compiler_options, concurrent_calls, map_chunks, turns
-from jaxvb.numerics.cores import cores
+from jaxvb.runtime.batching import chunk_size, compiler_options, concurrent_calls, map_chunks, turns
+from jaxvb.runtime.cores import cores
+from jaxvb.runtime.workers import run_tasks
 
 _LEVELS = 32  # SNRs to a call; unused places cost nothing, so every sweep shares one compiled program
 _CPU_BLOCK_VALUES = 2**19

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxvb.numerics.products import log_sum_exp
-from jaxvb.numerics.short_axis import short_sum
+from jaxvb.numerics.xla.short_axis import short_sum
 
 
 def line_log_factor(power: Float[Array, "..."], snr: Float[Array, "..."] | float) -> Float[Array, "..."]:

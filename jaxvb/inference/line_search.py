@@ -19,9 +19,9 @@ from jaxvb.inference.spectrum import BandSpectrum, LineSpectrum, band_grid
 from jaxvb.model.channels.base import POSITION_PARAMETERS
 from jaxvb.model.scene import Scene
 from jaxvb.numerics.checks import require_count
-from jaxvb.numerics.phasor import power
 from jaxvb.numerics.products import einsum
 from jaxvb.numerics.vectors import normalise
+from jaxvb.numerics.xla.phasor import power
 from jaxvb.numerics.zoom import FineGrid, Zoom
 
 MAX_SEARCH_VALUES = 2**27

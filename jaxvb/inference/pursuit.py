@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Complex, Float, Inexact
 
 from jaxvb.inference.spectrum import BandSpectrum
 from jaxvb.model.scene import Scene
-from jaxvb.numerics.phasor import phasor, power
+from jaxvb.numerics.xla.phasor import phasor, power
 from jaxvb.numerics.zoom import FineGrid
 
 _LEAST_NOVELTY = 0.05  # an atom with less of its energy outside the chosen ones' span adds only rounding error

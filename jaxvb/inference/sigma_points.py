@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxvb.numerics.short_axis import short_sum
+from jaxvb.numerics.xla.short_axis import short_sum
 
 
 class Normal(NamedTuple):

@@ -14,9 +14,9 @@ from jaxtyping import Array, Complex, Float, Inexact
 from jaxvb.errors import check_limit
 from jaxvb.model.scene import Scene
 from jaxvb.model.whitening import TimeWhitener, Whitener
-from jaxvb.numerics.phasor import phasor
 from jaxvb.numerics.products import einsum, matmul
-from jaxvb.numerics.split import Split
+from jaxvb.numerics.xla.phasor import phasor
+from jaxvb.numerics.xla.split import Split
 from jaxvb.numerics.zoom import FineGrid, Zoom
 
 MAX_GRID_VALUES = 2**26

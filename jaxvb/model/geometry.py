@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from jaxvb.errors import InputError, check_limit
-from jaxvb.io.settings import read_text
 from jaxvb.numerics.checks import is_traced
+from jaxvb.runtime.settings import read_text
 
 MAX_TABLE_BYTES = 10_000_000
 # Single precision holds a position this far from the origin to a millimetre.

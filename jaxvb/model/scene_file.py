@@ -9,7 +9,6 @@ import numpy as np
 import pydantic
 
 from jaxvb.errors import InputError, suggest
-from jaxvb.io.settings import Settings, read_toml, validate
 from jaxvb.model.channels.arrivals import read_arrivals
 from jaxvb.model.channels.base import Channel
 from jaxvb.model.channels.multipath import Multipath
@@ -22,6 +21,7 @@ from jaxvb.model.priors import Gaussian, Prior, Uniform
 from jaxvb.model.scene import Scene, make_scene
 from jaxvb.model.target import Target
 from jaxvb.numerics.checks import require_choice, require_instance
+from jaxvb.runtime.settings import Settings, read_toml, validate
 
 FORMAT_VERSION = 1
 _BUILT_IN = Path(__file__).parent / "scenes"

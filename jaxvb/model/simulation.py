@@ -11,9 +11,9 @@ from jaxtyping import Array, ArrayLike, Float, Inexact, PRNGKeyArray
 from jaxvb.errors import InputError, NumericalError, check_limit
 from jaxvb.model.scene import Scene, require_scene
 from jaxvb.model.whitening import atoms
-from jaxvb.numerics.batching import map_chunks
 from jaxvb.numerics.checks import is_traced, require, require_count, require_instance
-from jaxvb.numerics.phasor import phasor, power
+from jaxvb.numerics.xla.phasor import phasor, power
+from jaxvb.runtime.batching import map_chunks
 
 MAX_SIMULATED_VALUES = 2**30
 MAX_SEED = 2**31 - 1

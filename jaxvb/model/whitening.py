@@ -14,9 +14,9 @@ from jaxtyping import Array, ArrayLike, Complex, Float, Inexact
 from scipy.fft import next_fast_len
 
 from jaxvb.model.sampling import Sampling
-from jaxvb.numerics.batching import map_chunks
-from jaxvb.numerics.phasor import phasor, power
 from jaxvb.numerics.products import matmul, real_matmul
+from jaxvb.numerics.xla.phasor import phasor, power
+from jaxvb.runtime.batching import map_chunks
 
 _MAX_DIRECT_TAPS = 9  # longer filters are cheaper through the FFT
 

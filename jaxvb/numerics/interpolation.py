@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Array, Float, Inexact, Int
 from scipy.fft import dct
 
-from jaxvb.numerics.phasor import cos_sin
 from jaxvb.numerics.products import matmul
-from jaxvb.numerics.short_axis import short_sum
+from jaxvb.numerics.xla.phasor import cos_sin
+from jaxvb.numerics.xla.short_axis import short_sum
 
 SPLINE_MARGIN = 5  # grid points at each end that the spline may not use
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.extend.random import threefry2x32_p
 from jaxtyping import Array, Inexact, PRNGKeyArray
 
-from jaxvb.numerics.phasor import cos_sin
+from jaxvb.numerics.xla.phasor import cos_sin
 
 
 def standard_normal(key: PRNGKeyArray, shape: tuple[int, ...], real: bool) -> Inexact[Array, "..."]:

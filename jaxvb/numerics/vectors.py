@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Inexact
 
-from jaxvb.numerics.phasor import power
+from jaxvb.numerics.xla.phasor import power
 
 
 def normalise(values: Inexact[Array, "..."], axis: int) -> tuple[Inexact[Array, "..."], Float[Array, "..."]]:

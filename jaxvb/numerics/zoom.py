@@ -15,8 +15,8 @@ from jaxtyping import Array, Complex, Float, Inexact
 from scipy.fft import next_fast_len
 from scipy.special import i0
 
-from jaxvb.numerics.phasor import phasor
 from jaxvb.numerics.products import matmul
+from jaxvb.numerics.xla.phasor import phasor
 
 _MIN_RATE_PER_WIDTH = 1.3
 _MAX_FACTOR = 128

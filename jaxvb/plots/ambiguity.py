@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxvb.errors import InputError
-from jaxvb.inference.source_posterior import SourcePosterior
+from jaxvb.inference.locate.source_posterior import SourcePosterior
 from jaxvb.numerics.checks import require_instance
 
 _LABELS = {

@@ -10,11 +10,11 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from jaxvb.io.output import replacing
-from jaxvb.recordings.spectra import BINS_PER_HZ
+from jaxvb.runtime.output import replacing
+from jaxvb.signal.spectra import BINS_PER_HZ
 
 if TYPE_CHECKING:
-    from jaxvb.recordings.results import Detections
+    from jaxvb.recordings.results.detections import Detections
 
 _ALONE, _HUM = "#d55e00", "#0072b2"
 _UNSEARCHED = "#fdf3d0"

@@ -14,8 +14,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxvb.io.output import replacing
 from jaxvb.numerics.checks import require_instance
+from jaxvb.runtime.output import replacing
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and two more. Markers repeat the distinction.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#6A3D9A", "#8C564B", "#7F7F7F")

@@ -9,7 +9,7 @@ from jaxtyping import Complex, Float
 from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxvb.recordings.segments import SEGMENT_S
-from jaxvb.recordings.spectra import Grid
+from jaxvb.signal.spectra import Grid
 
 TEMPER = 0.7  # frames overlap by half, so each brings about this share of new evidence
 _LOWEST_FUNDAMENTAL_HZ = 4.0

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from jaxvb.errors import InputError
-from jaxvb.recordings import tables
-from jaxvb.recordings.array_files import ArrayFile, time_first
+from jaxvb.recordings.files.array_files import ArrayFile, time_first
+from jaxvb.recordings.files.stretches import Piece, Stretch, check_sound
 from jaxvb.recordings.plan import Plan, Request
-from jaxvb.recordings.results import Collector
+from jaxvb.recordings.results import tables
+from jaxvb.recordings.results.detections import Collector
 from jaxvb.recordings.run import calibration_margin
 from jaxvb.recordings.segments import OVERLAP_S, SEGMENT_S, Span
-from jaxvb.recordings.stretches import Piece, Stretch, check_sound
 from jaxvb.recordings.survey import check_band
 
 

@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 import pydantic
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
-from jaxvb.io.settings import Settings
-from jaxvb.recordings.names import check_pattern
+from jaxvb.recordings.files.names import check_pattern
+from jaxvb.runtime.settings import Settings
 
 DEFAULT_BAND_HZ = 10.0, 4000.0
 

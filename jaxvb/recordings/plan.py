@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxvb.errors import InputError, check_limit
-from jaxvb.io.settings import validate
-from jaxvb.recordings.families import number_harmonics
+from jaxvb.inference.tracking.families import number_harmonics
+from jaxvb.inference.tracking.tracks import Track, is_skirt, snapshots
 from jaxvb.recordings.options import DEFAULT_BAND_HZ, Options
-from jaxvb.recordings.overview import Raster
-from jaxvb.recordings.screening import TICKS_PER_S, Fault
+from jaxvb.recordings.results.overview import Raster
 from jaxvb.recordings.search import search
 from jaxvb.recordings.segments import Findings, Span
-from jaxvb.recordings.spectra import BINS_PER_HZ, Grid, Sound, short_spectra
-from jaxvb.recordings.tracks import Track, is_skirt, snapshots
-from jaxvb.recordings.whitening import Whitened, whiten
+from jaxvb.runtime.settings import validate
+from jaxvb.signal.screening import TICKS_PER_S, Fault
+from jaxvb.signal.spectra import BINS_PER_HZ, Grid, Sound, short_spectra
+from jaxvb.signal.whitening import Whitened, whiten
 
 if TYPE_CHECKING:
     from jaxvb.model.scene import Scene
@@ -214,7 +214,7 @@ class Plan:
 
     def _direction(self, whitened: Whitened, track: Track) -> np.ndarray:
         """Bearings over spans long enough for the line's strength, so that a loud source can be seen to move."""
-        from jaxvb.inference.bearing import estimate_bearing
+        from jaxvb.inference.locate.bearing import estimate_bearing
 
         assert self.request.positions_m is not None
         positions_m = self.request.positions_m[np.array(self.channels) - 1]

@@ -14,17 +14,18 @@ from typing import Any
 import numpy as np
 
 from jaxvb.errors import InputError
-from jaxvb.io.output import claim_folder, write_table
-from jaxvb.io.workers import check_workers, run_tasks
-from jaxvb.numerics.cores import cores
-from jaxvb.recordings import results, tables
-from jaxvb.recordings.overview import Raster
+from jaxvb.recordings.files.stretches import Excerpt
 from jaxvb.recordings.plan import Plan, Request
-from jaxvb.recordings.results import Collector, Detections, load_detections
+from jaxvb.recordings.results import detections as results
+from jaxvb.recordings.results import tables
+from jaxvb.recordings.results.detections import Collector, Detections, load_detections
+from jaxvb.recordings.results.overview import Raster
 from jaxvb.recordings.segments import Findings, Span
-from jaxvb.recordings.stretches import Excerpt
 from jaxvb.recordings.survey import Form, Survey, form_of
 from jaxvb.recordings.tails import tail_level
+from jaxvb.runtime.cores import cores
+from jaxvb.runtime.output import claim_folder, write_table
+from jaxvb.runtime.workers import check_workers, run_tasks
 
 _CHECKPOINTS = ".segments"
 _MEMORY_BYTES = 600_000_000  # for all threads together

@@ -5,11 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from jaxvb.recordings import banks
-from jaxvb.recordings.banks import BANKS, TEMPER, Bank, Spectrogram
-from jaxvb.recordings.recursion import Path, forward, step_chances, trace_paths
-from jaxvb.recordings.spectra import BINS_PER_HZ
-from jaxvb.recordings.tracks import (
+from jaxvb.inference.tracking.recursion import Path, forward, step_chances, trace_paths
+from jaxvb.inference.tracking.tracks import (
     LONGEST_GAP_S,
     RESOLUTION_HZ,
     Track,
@@ -22,7 +19,10 @@ from jaxvb.recordings.tracks import (
     snapshots,
     spans,
 )
-from jaxvb.recordings.whitening import Whitened, independent_streams, limit_peaks
+from jaxvb.recordings import banks
+from jaxvb.recordings.banks import BANKS, TEMPER, Bank, Spectrogram
+from jaxvb.signal.spectra import BINS_PER_HZ
+from jaxvb.signal.whitening import Whitened, independent_streams, limit_peaks
 
 _CEILING = 30.0
 _MEMBER_NATS = 3.0  # what a harmonic must add to its family to be reported

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxvb.io.output import replacing
-from jaxvb.recordings.tracks import Track
+from jaxvb.inference.tracking.tracks import Track
+from jaxvb.runtime.output import replacing
 
 SEGMENT_S = 512
 OVERLAP_S = 64  # the longest coherence time, so that every such span lies whole in one segment

@@ -14,11 +14,8 @@ import numpy as np
 import pandas as pd
 
 from jaxvb.errors import InputError, check_limit
-from jaxvb.recordings.array_files import in_memory
-from jaxvb.recordings.overview import Overview, Raster
-from jaxvb.recordings.plan import Plan, Request
-from jaxvb.recordings.segments import Span, segment_spans
-from jaxvb.recordings.stretches import (
+from jaxvb.recordings.files.array_files import in_memory
+from jaxvb.recordings.files.stretches import (
     JITTER_S,
     File,
     Stretch,
@@ -28,7 +25,10 @@ from jaxvb.recordings.stretches import (
     join_files,
     probe,
 )
-from jaxvb.recordings.tables import clock_time
+from jaxvb.recordings.plan import Plan, Request
+from jaxvb.recordings.results.overview import Overview, Raster
+from jaxvb.recordings.results.tables import clock_time
+from jaxvb.recordings.segments import Span, segment_spans
 
 MAX_HOURS = 100_000
 Form = tuple[float, int, bool]

@@ -10,15 +10,15 @@ from scipy.ndimage import find_objects, label, maximum_filter, maximum_filter1d
 from jaxvb.detectors.base import Detector
 from jaxvb.detectors.registry import make_detector
 from jaxvb.errors import InputError
+from jaxvb.inference.tracking.tracks import LONGEST_GAP_S, Track, measure
 from jaxvb.model.noise import white_noise
 from jaxvb.model.scene import Scene, make_scene
+from jaxvb.recordings.files.stretches import sound_of
 from jaxvb.recordings.options import Options
 from jaxvb.recordings.segments import OVERLAP_S, SEGMENT_S
-from jaxvb.recordings.spectra import BINS_PER_HZ, Grid, short_spectra, synthesise
-from jaxvb.recordings.stretches import sound_of
 from jaxvb.recordings.tails import tail_level
-from jaxvb.recordings.tracks import LONGEST_GAP_S, Track, measure
-from jaxvb.recordings.whitening import Whitened, limit_peaks, whiten
+from jaxvb.signal.spectra import BINS_PER_HZ, Grid, short_spectra, synthesise
+from jaxvb.signal.whitening import Whitened, limit_peaks, whiten
 
 _CEILING = 300.0
 _CALIBRATION_WINDOWS = 4000

@@ -5,7 +5,7 @@ from scipy.special import logsumexp
 from scipy.stats import binomtest
 
 import jaxvb
-from jaxvb.inference import hypotheses
+from jaxvb.inference.evidence import hypotheses
 from tests import reference
 from tests.scenes import ar1_covariance, small_scene, tones
 

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxvb
-from jaxvb.numerics import batching
+from jaxvb.runtime import batching
 from tests.scenes import small_scene
 
 

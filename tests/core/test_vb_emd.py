@@ -7,8 +7,8 @@ from scipy.special import logsumexp
 from scipy.stats import binomtest, gamma
 
 import jaxvb
-from jaxvb.inference.gram import DiagonalGram, FullGram
 from jaxvb.inference.laplace import laplace_step
+from jaxvb.inference.vb.gram import DiagonalGram, FullGram
 from tests import reference
 from tests.scenes import ar1_covariance, small_scene
 

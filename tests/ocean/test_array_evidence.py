@@ -4,7 +4,7 @@ import pytest
 
 import jaxvb
 from jaxvb import InputError, PlaneWave, Uniform
-from jaxvb.inference.field_model import FieldLayout, FieldModel
+from jaxvb.inference.evidence.field_model import FieldLayout, FieldModel
 
 VOLUME = np.random.default_rng(0).uniform(-3, 3, (10, 3))
 

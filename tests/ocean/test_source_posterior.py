@@ -4,7 +4,7 @@ import pytest
 
 import jaxvb
 from jaxvb import Gaussian, InputError, PlaneWave, Uniform, Waveguide
-from jaxvb.inference.source_posterior import source_posterior
+from jaxvb.inference.locate.source_posterior import source_posterior
 from jaxvb.plots.ambiguity import plot_ambiguity
 
 RING = 1.5 * np.array([[np.sin(angle), np.cos(angle), 0] for angle in 2 * np.pi * np.arange(7) / 7])

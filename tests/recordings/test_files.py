@@ -7,7 +7,7 @@ import scipy.io
 import soundfile
 
 from jaxvb import InputError, LiveDetector
-from jaxvb.recordings.audio_files import probe_audio
+from jaxvb.recordings.files.audio_files import probe_audio
 from tests.recordings.sounds import RATE, assert_lines, assert_two_lines, search, two_lines, write
 
 

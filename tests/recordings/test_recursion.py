@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from jaxvb.inference.line_likelihood import line_log_factor
-from jaxvb.recordings.recursion import REACH, forward, step_chances, trace_paths
-from jaxvb.recordings.spectra import Grid, short_spectra, synthesise
-from jaxvb.recordings.stretches import sound_of
+from jaxvb.inference.tracking.recursion import REACH, forward, step_chances, trace_paths
+from jaxvb.inference.tracking.tracks import best_run
+from jaxvb.recordings.files.stretches import sound_of
 from jaxvb.recordings.tails import tail_level
-from jaxvb.recordings.tracks import best_run
-from jaxvb.recordings.whitening import whiten
+from jaxvb.signal.spectra import Grid, short_spectra, synthesise
+from jaxvb.signal.whitening import whiten
 
 
 def odds_of(power, snr, chances):

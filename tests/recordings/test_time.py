@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from jaxvb import InputError
-from jaxvb.recordings.array_files import ArrayFile
-from jaxvb.recordings.names import read_stamp
+from jaxvb.recordings.files.array_files import ArrayFile
+from jaxvb.recordings.files.names import read_stamp
+from jaxvb.recordings.files.stretches import Piece, Stretch
 from jaxvb.recordings.plan import Plan, Request
 from jaxvb.recordings.segments import Span
-from jaxvb.recordings.stretches import Piece, Stretch
 from tests.recordings.sounds import RATE, noise, search, tone, write
 
 NOON = datetime(2023, 5, 1, 12, 30, 5)

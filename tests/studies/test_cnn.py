@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxvb
-from jaxvb.detectors import cnn_training
+from jaxvb.detectors.baselines import cnn_training
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "cnn-stft-1.npz"
 

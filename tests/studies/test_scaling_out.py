@@ -11,8 +11,8 @@ import pytest
 import xarray as xr
 
 import jaxvb
-from jaxvb.io import workers
-from jaxvb.io.workers import run_tasks
+from jaxvb.runtime import workers
+from jaxvb.runtime.workers import run_tasks
 
 COMMAND = ("-c", "from jaxvb.cli.app import main; main()", "study")
 SCORES = ["present_scores", "absent_scores", "calibration_scores"]

@@ -58,7 +58,7 @@ def command(monkeypatch, *arguments):
 )
 def test_a_bad_file_is_refused_by_key_before_any_trial(key, value, message, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(trials.Scorer, "__call__", None)
-    monkeypatch.setattr("jaxvb.detectors.cnn_training.train_cnn", None)
+    monkeypatch.setattr("jaxvb.detectors.baselines.cnn_training.train_cnn", None)
     path = tmp_path / "study.toml"
     path.write_text("".join(f"{key} = {value}\n" for key, value in (GOOD | {key: value}).items() if value))
     assert command(monkeypatch, "study", path, "--out", tmp_path / "out") == 2

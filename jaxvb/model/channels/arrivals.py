@@ -14,7 +14,6 @@ import numpy as np
 from jaxtyping import Array, Complex, Float, Int
 
 from jaxvb.errors import InputError, check_limit
-from jaxvb.io.settings import read_text
 from jaxvb.model.channels.base import Channel, Parameters
 from jaxvb.model.channels.checks import require_scalar, require_speed
 from jaxvb.model.channels.multipath import MAX_PATHS
@@ -22,7 +21,8 @@ from jaxvb.model.channels.plane_wave import any_bearing
 from jaxvb.model.geometry import is_vertical
 from jaxvb.model.priors import Gaussian, Prior, as_prior
 from jaxvb.numerics.checks import float_array, is_traced, require
-from jaxvb.numerics.phasor import cos_sin, phasor
+from jaxvb.numerics.xla.phasor import cos_sin, phasor
+from jaxvb.runtime.settings import read_text
 
 MAX_FILE_BYTES = 200_000_000
 _COLUMNS = 8  # amplitude, phase, complex delay, launch and arrival angles, surface and bottom bounces

@@ -12,9 +12,9 @@ from jaxvb.model.channels.base import Channel, Parameters
 from jaxvb.model.channels.checks import require_speed
 from jaxvb.model.priors import Numbers, Prior, as_prior
 from jaxvb.numerics.checks import float_array, require, require_single
-from jaxvb.numerics.phasor import cos_sin
-from jaxvb.numerics.short_axis import short_copies, short_sum
-from jaxvb.numerics.split import Split
+from jaxvb.numerics.xla.phasor import cos_sin
+from jaxvb.numerics.xla.short_axis import short_copies, short_sum
+from jaxvb.numerics.xla.split import Split
 
 MAX_PATHS = 500
 

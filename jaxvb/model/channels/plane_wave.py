@@ -9,8 +9,8 @@ from jaxvb.model.channels.base import Channel, Parameters
 from jaxvb.model.channels.checks import require_scalar, require_speed
 from jaxvb.model.priors import Prior, Uniform, as_prior
 from jaxvb.numerics.checks import float_array, require
-from jaxvb.numerics.phasor import cos_sin, phasor
-from jaxvb.numerics.short_axis import short_sum
+from jaxvb.numerics.xla.phasor import cos_sin, phasor
+from jaxvb.numerics.xla.short_axis import short_sum
 
 
 def any_bearing() -> Prior:

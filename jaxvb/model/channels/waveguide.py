@@ -25,8 +25,8 @@ from jaxvb.model.channels.plane_wave import any_bearing
 from jaxvb.model.geometry import is_vertical
 from jaxvb.model.priors import Prior, Transformed, Uniform, as_prior
 from jaxvb.numerics.checks import float_array, is_traced, require, require_positive
-from jaxvb.numerics.phasor import cos_sin, phasor
 from jaxvb.numerics.products import matmul
+from jaxvb.numerics.xla.phasor import cos_sin, phasor
 
 MAX_MODES = 2000
 MAX_CELLS = 5000

@@ -1,0 +1,1 @@
+"""The Bayes factor of one window, with everything unknown integrated out."""

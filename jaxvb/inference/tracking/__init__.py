@@ -1,0 +1,1 @@
+"""Lines and combs, followed through time."""

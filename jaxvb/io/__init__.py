@@ -1,1 +1,0 @@
-"""Settings files, tables, output folders and worker processes."""

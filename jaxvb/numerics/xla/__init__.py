@@ -1,0 +1,1 @@
+"""Every workaround for the compiler, and nothing else."""

@@ -1,0 +1,1 @@
+"""File formats, names and stretches of unbroken sound."""

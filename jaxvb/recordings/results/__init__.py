@@ -1,0 +1,1 @@
+"""Lines, and the tables that hold them."""

@@ -1,0 +1,149 @@
+"""Lines as rows: the table of detections, and Raven's selection table."""
+
+import math
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxvb.inference.tracking.families import is_likely_hum
+from jaxvb.recordings.files.names import is_soundtrap
+from jaxvb.recordings.files.stretches import Piece, Stretch
+from jaxvb.recordings.results.lines import Line
+
+COLUMNS = {
+    "line": "int64",
+    "file": "string",
+    **dict.fromkeys(("start_s", "end_s", "frequency_hz", "low_hz", "high_hz", "drift_hz_per_s"), "float64"),
+    **dict.fromkeys(("snr_db_hz", "evidence", "coherence_s"), "float64"),
+    **dict.fromkeys(("channel", "family", "harmonic"), "Int64"),
+    "fundamental_hz": "float64",
+    "likely_hum": "bool",
+    **dict.fromkeys(("level_db_re_1upa", "bearing_deg", "elevation_deg"), "float64"),
+    "bearing_ambiguous": "boolean",
+    **dict.fromkeys(("start_time", "end_time", "end_file"), "string"),
+    "end_file_s": "float64",
+}
+TRACK_COLUMNS = ("line", "time_s", "frequency_hz", "snr_db_hz", "bearing_deg")
+_CALIBRATION_S = 10.0  # a SoundTrap's calibration tones are over this soon after the start of a file
+_CALIBRATION_SNR_HZ = 30.0
+_LEAST_SNR_HZ = 0.01
+
+
+def line_times_s(line: Line, stretch: Stretch) -> tuple[float, float]:
+    return max(line.start_s - 0.5, 0.0), min(line.stop_s - 0.5, stretch.duration_s)
+
+
+def in_file_s(stretch: Stretch, time_s: float) -> tuple[Piece, float]:
+    piece, within_s = stretch.locate(time_s)
+    return piece, within_s + piece.first_frame / piece.file.rate_hz
+
+
+def is_calibration_tone(line: Line, stretch: Stretch) -> bool:
+    piece, end_s = stretch.locate(line.stop_s - 1)
+    at_start = end_s < min(_CALIBRATION_S, piece.duration_s - 3) and line.stop_s - line.start_s < end_s + 4
+    return at_start and line.mean("snr") > _CALIBRATION_SNR_HZ and is_soundtrap(piece.file.path.stem)
+
+
+def clock_time(piece: Piece, within_s: float = 0.0) -> str | None:
+    """ISO 8601, with a final Z only if the time is known to be UTC."""
+    if piece.start is None:
+        return None
+    return (piece.start + timedelta(seconds=within_s)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def describe(
+    line: Line, stretch: Stretch, names: Mapping[Path, str], channels: tuple[int, ...], sensitivity_db: float | None
+) -> dict[str, Any]:
+    """The row of a line that has ended."""
+    start_s, end_s = line_times_s(line, stretch)
+    (first, start_in_file_s), (last, end_in_file_s) = in_file_s(stretch, start_s), in_file_s(stretch, end_s - 1e-6)
+    count, frequency_hz = line.stop_s - line.start_s, line.mean("frequency")
+    covariance = line.mean("frequency_time") - frequency_hz * (count - 1) / 2
+    spread_hz = math.sqrt(max(line.mean("frequency_squared") - frequency_hz**2, 0))
+    row = {
+        "line": line.number,
+        "file": names[first.file.path],
+        "start_s": round(start_in_file_s, 3),
+        "end_s": round(start_in_file_s + end_s - start_s, 3),
+        "frequency_hz": round(frequency_hz, 3),
+        "low_hz": round(line.low_hz, 3),
+        "high_hz": round(line.high_hz, 3),
+        "drift_hz_per_s": round(12 * covariance / max(count**2 - 1, 1), 6) + 0.0,
+        "snr_db_hz": round(10 * math.log10(max(line.mean("snr"), _LEAST_SNR_HZ)), 1),
+        "evidence": round(line.evidence, 1),
+        "coherence_s": line.coherences.most_common(1)[0][0],
+        "channel": channels[line.channels.most_common(1)[0][0]],
+        "likely_hum": is_likely_hum(frequency_hz, spread_hz),
+        "start_time": clock_time(*stretch.locate(start_s)),
+        "end_time": clock_time(*stretch.locate(end_s)),
+        "end_file": names[last.file.path],
+        "end_file_s": round(end_in_file_s, 3),
+    }
+    if line.families:
+        family, harmonic = line.families.most_common(1)[0][0]
+        row |= {"family": family, "harmonic": harmonic, "fundamental_hz": round(frequency_hz / harmonic, 4)}
+        row["likely_hum"] |= frequency_hz / harmonic < 130 and is_likely_hum(
+            frequency_hz / harmonic, spread_hz / harmonic
+        )
+    if sensitivity_db is not None and line.mean("power") > 0:
+        row["level_db_re_1upa"] = round(10 * math.log10(line.mean("power")) + abs(sensitivity_db), 1)
+    if line.sums["pointing"]:
+        row["bearing_deg"] = round(float(np.angle(line.sums["pointing"], deg=True)) % 360, 1) % 360
+        row["bearing_ambiguous"] = line.sums["ambiguous"] > 0
+    if line.sums["elevations"]:
+        row["elevation_deg"] = round(line.sums["elevation"] / line.sums["elevations"], 1)
+    return row
+
+
+def track_points(line: Line, stretch: Stretch, points: np.ndarray) -> np.ndarray:
+    """[point, TRACK_COLUMNS], timed as the line's row is: from the start of its first file."""
+    start_s, end_s = line_times_s(line, stretch)
+    times_s = np.clip(points[0], start_s, end_s) - start_s + in_file_s(stretch, start_s)[1]
+    snr_db_hz = 10 * np.log10(np.maximum(points[2], _LEAST_SNR_HZ))
+    numbers = np.full(len(times_s), line.number)
+    return np.column_stack([numbers, times_s.round(3), points[1].round(3), snr_db_hz.round(1), points[3].round(1)])
+
+
+def detections_table(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(rows, columns=list(COLUMNS)).sort_values("line", ignore_index=True)
+    return table.astype(COLUMNS)
+
+
+def tracks_table(points: list[np.ndarray]) -> pd.DataFrame:
+    values = np.concatenate([np.zeros((0, len(TRACK_COLUMNS))), *points])
+    return pd.DataFrame(values, columns=TRACK_COLUMNS).astype({"line": int})
+
+
+def without_lone_harmonics(table: pd.DataFrame) -> pd.DataFrame:
+    """Families renumbered from 1, without those whose other members ended up in another."""
+    lone = table.groupby("family")["harmonic"].transform("nunique").fillna(0) < 2
+    table.loc[lone, ["family", "harmonic", "fundamental_hz"]] = np.nan
+    return table.assign(family=table["family"].rank(method="dense").astype("Int64"))
+
+
+def raven_table(lines: pd.DataFrame, files: pd.DataFrame) -> pd.DataFrame:
+    """Raven counts time through the files end to end, so gaps between them take none."""
+    used = files[files["stretch"].notna()].set_index("file")
+    before_s = used["duration_s"].cumsum() - used["duration_s"]
+    paths = lines["file"].map(used["path"])
+    table = pd.DataFrame(
+        {
+            "Selection": np.arange(1, len(lines) + 1),
+            "View": "Spectrogram 1",
+            "Channel": lines["channel"],
+            "Begin Time (s)": (lines["file"].map(before_s) + lines["start_s"]).astype(float).round(6),
+            "End Time (s)": (lines["end_file"].map(before_s) + lines["end_file_s"]).astype(float).round(6),
+            "Low Freq (Hz)": (lines["low_hz"] - 1).round(3),
+            "High Freq (Hz)": (lines["high_hz"] + 1).round(3),
+            "Begin Path": paths,
+            "File Offset (s)": lines["start_s"],
+            "Begin File": paths.map(lambda path: Path(path).name),
+            "Annotation": np.where(lines["likely_hum"], "likely hum", "line"),
+        }
+    )
+    own = {"line": "Line", "frequency_hz": "Frequency (Hz)", "snr_db_hz": "SNR (dB-Hz)", "evidence": "Evidence"}
+    return table.join(lines[list(own)].rename(columns=own))

@@ -1,0 +1,1 @@
+"""Settings, output folders, batching and worker processes."""

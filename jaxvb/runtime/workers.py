@@ -129,6 +129,10 @@ class _Cluster:
     def slots(self) -> int:
         return 3 * self._threads() + 4
 
+    def _running_workers(self) -> int:
+        """A worker that is short of memory pauses, and stays on the scheduler's list."""
+        return self.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.running))
+
     def finished(self, futures: list[Any]) -> Iterable[Any]:
         import distributed
 
@@ -138,9 +142,14 @@ class _Cluster:
                 with self.client.as_current():
                     return distributed.wait(futures, timeout=1, return_when="FIRST_COMPLETED").done
             except TimeoutError:
-                if self._threads():
+                if self._running_workers():
                     staffed_at = time.monotonic()
             if time.monotonic() - staffed_at > NO_WORKER_TIMEOUT_S:
+                if self._threads():
+                    raise JaxvbError(
+                        f"Every Dask worker has been paused for {NO_WORKER_TIMEOUT_S:g} s, for lack of memory. "
+                        f"Restart them with a higher --memory-limit or fewer --nthreads, {_RESUME}."
+                    )
                 raise JaxvbError(
                     f"The Dask scheduler has had no worker for {NO_WORKER_TIMEOUT_S:g} s. Start some with "
                     f"'dask worker {self.client.scheduler.address}', {_RESUME}."

@@ -100,6 +100,17 @@ def test_a_scheduler_without_workers_is_an_error_and_not_a_hang(scheduler, monke
         list(run_tasks(abs, [1], scheduler=scheduler.scheduler_address))
 
 
+def test_a_cluster_of_paused_workers_is_an_error_and_not_a_hang(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(workers, "NO_WORKER_TIMEOUT_S", 0.5)
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "processes": False}
+    with distributed.LocalCluster(n_workers=1, memory_limit="1MB", silence_logs=50, **local) as cluster:
+        while cluster.scheduler.running:
+            time.sleep(0.02)
+        with pytest.raises(jaxvb.JaxvbError, match="paused.*--memory-limit"):
+            list(run_tasks(abs, [1], scheduler=cluster.scheduler_address))
+
+
 def test_an_unreachable_scheduler_is_named(monkeypatch):
     pytest.importorskip("distributed")
     monkeypatch.setattr(workers, "CONNECT_TIMEOUT_S", 0.3)

@@ -16,6 +16,10 @@ class NumericalError(JaxvbError, ArithmeticError):
     """A computation on valid input gave no usable number."""
 
 
+class WriteError(JaxvbError, OSError):
+    """A file cannot be written. The message names it and the remedy."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The remedy for an unknown name: the nearest valid one, or else all of them."""
     names = sorted(choices)

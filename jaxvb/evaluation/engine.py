@@ -1,8 +1,7 @@
 """Running a study: its tasks, its progress, and resuming it."""
 
-import shutil
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,8 @@ from jaxvb.evaluation.calibration import scores_agree
 from jaxvb.evaluation.results import RESULTS_FILE, SCORE_NAMES, load_results, summarise, write_results
 from jaxvb.evaluation.study import Study, load_study
 from jaxvb.evaluation.trials import Scorer, Stream, Task
-from jaxvb.runtime.output import claim_folder, replacing
+from jaxvb.runtime.output import replacing
+from jaxvb.runtime.resuming import Checkpoints, hold_folder, results_in_order
 from jaxvb.runtime.workers import check_workers
 
 _PARTS = "parts"
@@ -37,7 +37,6 @@ def run_study(
     """
     study = study if isinstance(study, Study) else load_study(study)
     check_workers(workers, scheduler)
-    folder = None if out is None else Path(out).expanduser()
     scorer = Scorer(
         [condition.truth for condition in study.conditions],
         _build_detectors(study),
@@ -46,12 +45,28 @@ def run_study(
         study.seed,
         min(study.trials, study.calibration_trials),
     )
-    if folder and claim_folder(folder, study.settings()) and (folder / RESULTS_FILE).exists():
-        results = load_results(folder)
-        stored = results[SCORE_NAMES[Stream.ABSENT]].values
-        _check_unchanged(scorer, Task(Stream.ABSENT, 0, study.trials), stored, folder)
-        return results
+    if out is None:
+        return _score(study, scorer, None, workers, scheduler, progress)
+    folder = Path(out).expanduser()
+    with hold_folder(folder / RESULTS_FILE, folder / _PARTS, study.settings()) as finished:
+        if finished:
+            results = load_results(folder)
+            stored = results[SCORE_NAMES[Stream.ABSENT]].values
+            _check_unchanged(scorer, Task(Stream.ABSENT, 0, study.trials), stored, folder)
+        else:
+            results = _score(study, scorer, folder, workers, scheduler, progress)
+            write_results(results, folder)
+    return results
 
+
+def _score(
+    study: Study,
+    scorer: Scorer,
+    folder: Path | None,
+    workers: int,
+    scheduler: str | None,
+    progress: Callable[[int, int], None] | None,
+) -> xr.Dataset:
     counts = dict.fromkeys(Stream, study.trials) | {Stream.CALIBRATION: study.calibration_trials}
     scores = {
         stream: np.empty(scorer.shape(Task(stream, 0, count)), np.float64 if scorer.x64 else np.float32)
@@ -59,30 +74,26 @@ def run_study(
     }
     # The longest tasks go first, so that no core waits for one at the end.
     tasks = [task for stream in sorted(Stream) for task in scorer.tasks(stream, counts[stream])]
-    finished = _read_parts(scorer, tasks, folder) if folder else {}
+    checkpoints = _checkpoints(scorer, tasks, folder) if folder else None
     total, done = sum(array.size for array in scores.values()), 0
-
-    def record(task: Task, part: np.ndarray) -> None:
-        nonlocal done
-        scores[task.stream][..., task.start : task.stop] = part
-        done += part.size
-        if progress:
-            progress(done, total)
-
     if progress:
         progress(0, total)
-    for task, part in finished.items():
-        record(task, part)
-    for task, part in scorer.run([task for task in tasks if task not in finished], workers, scheduler):
-        if folder:
-            with replacing(_part_path(folder, task)) as scratch:
-                np.save(scratch, part)
-        record(task, part)
-    results = summarise(study, [row[0].cued for row in scorer.detectors], scores)
-    if folder:
-        write_results(results, folder)
-        shutil.rmtree(folder / _PARTS)
-    return results
+    parts = results_in_order(
+        scorer,
+        tasks.__getitem__,
+        len(tasks),
+        checkpoints,
+        workers=workers,
+        scheduler=scheduler,
+        threads=scorer.threads(),
+    )
+    with closing(parts):
+        for task, part in zip(tasks, parts, strict=True):
+            scores[task.stream][..., task.start : task.stop] = part
+            done += part.size
+            if progress:
+                progress(done, total)
+    return summarise(study, [row[0].cued for row in scorer.detectors], scores)
 
 
 def _build_detectors(study: Study) -> list[list[Detector]]:
@@ -98,21 +109,19 @@ def _build_detectors(study: Study) -> list[list[Detector]]:
     ]
 
 
-def _part_path(folder: Path, task: Task) -> Path:
-    return folder / _PARTS / f"{task.stream.name.lower()}-{task.start}-{task.stop}.npy"
+def _save_part(part: np.ndarray, path: Path) -> None:
+    with replacing(path) as scratch:
+        np.save(scratch, part)
 
 
-def _read_parts(scorer: Scorer, tasks: list[Task], folder: Path) -> dict[Task, np.ndarray]:
-    (folder / _PARTS).mkdir(exist_ok=True)
-    finished = {}
-    for task in tasks:
-        # A part that is missing, or that a power cut left short, is computed again.
-        with suppress(OSError, ValueError, EOFError):
-            finished[task] = np.load(_part_path(folder, task)).reshape(scorer.shape(task))
-    if finished:
-        cheapest = max(finished, key=lambda task: task.stream)
-        _check_unchanged(scorer, cheapest, finished[cheapest], folder)
-    return finished
+def _checkpoints(scorer: Scorer, tasks: list[Task], folder: Path) -> Checkpoints[np.ndarray]:
+    paths = [folder / _PARTS / f"{task.stream.name.lower()}-{task.start}-{task.stop}.npy" for task in tasks]
+    checkpoints = Checkpoints[np.ndarray](paths, _save_part, np.load)
+    for index in reversed(range(len(tasks))):  # the cheapest come last
+        if (part := checkpoints.read(index)) is not None:
+            _check_unchanged(scorer, tasks[index], part, folder)
+            break
+    return checkpoints
 
 
 def _check_unchanged(scorer: Scorer, task: Task, stored: np.ndarray, folder: Path) -> None:

@@ -90,10 +90,10 @@ class Scorer:
     def run(
         self, tasks: Sequence[Task], workers: int = 1, scheduler: str | None = None
     ) -> Iterator[tuple[Task, np.ndarray]]:
-        for index, scores in run_tasks(self, tasks, workers=workers, scheduler=scheduler, threads=self._threads()):
+        for index, scores in run_tasks(self, tasks, workers=workers, scheduler=scheduler, threads=self.threads()):
             yield tasks[index], scores
 
-    def _threads(self) -> int:
+    def threads(self) -> int:
         """One compiled call keeps one core busy, and a second thread keeps an accelerator fed."""
         if jax.local_device_count() > 1 or any(isinstance(row[0], HostFunctionDetector) for row in self.detectors):
             return 1

@@ -1,9 +1,6 @@
 """Searching files or an array from start to end: in parallel, writing as it goes, and able to resume."""
 
-import shutil
-import time
-import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -19,17 +16,17 @@ from jaxvb.recordings.plan import Plan, Request
 from jaxvb.recordings.results import detections as results
 from jaxvb.recordings.results import tables
 from jaxvb.recordings.results.detections import Collector, Detections, load_detections
+from jaxvb.recordings.results.growing import GrowingTables
 from jaxvb.recordings.results.overview import Raster
 from jaxvb.recordings.segments import Findings, Span
 from jaxvb.recordings.survey import Form, Survey, form_of
 from jaxvb.recordings.tails import tail_level
 from jaxvb.runtime.cores import cores
-from jaxvb.runtime.output import claim_folder, write_table
-from jaxvb.runtime.workers import check_workers, run_tasks
+from jaxvb.runtime.resuming import Checkpoints, hold_folder, results_in_order
+from jaxvb.runtime.workers import check_workers
 
 _CHECKPOINTS = ".segments"
 _MEMORY_BYTES = 600_000_000  # for all threads together
-_WRITE_EVERY_S = 10.0
 _CALIBRATION_NATS = 6.5  # calibration sees the false alarms of this many e-folds above 1 an hour
 _LEAST_CALIBRATION_SCORES = 50
 
@@ -60,50 +57,48 @@ def detect(
     raised_by = calibration_margin(request, workers, scheduler)
     survey = replace(survey, plans={form: replace(plan, raised_by=raised_by) for form, plan in survey.plans.items()})
     header = {"format": results.FORMAT, "format_version": results.FORMAT_VERSION}
-    folder = None if out is None else Path(out)
-    if folder:
-        found = {
-            "jaxvb": version("jaxvb"),
-            "recordings": survey.fingerprint,
-            "threshold_raised_by": round(raised_by, 2),
-        }
-        claim_folder(folder, header | request.record | found)
-        if (folder / results.SUMMARY_FILE).exists():
+    raised = {"threshold_raised_by": round(raised_by, 2)}
+    if out is None:
+        return _search(survey, request, None, header | raised, workers, scheduler, progress)
+    folder = Path(out).expanduser()
+    settings = header | request.record | {"jaxvb": version("jaxvb"), "recordings": survey.fingerprint} | raised
+    with hold_folder(folder / results.SUMMARY_FILE, folder / _CHECKPOINTS, settings) as finished:
+        if finished:
             return load_detections(folder)
-        (folder / _CHECKPOINTS).mkdir(exist_ok=True)
-        write_table(tables.tracks_table([]), folder / results.TRACKS_FILE)
+        return _search(survey, request, folder, header | raised, workers, scheduler, progress)
 
+
+def _search(
+    survey: Survey,
+    request: Request,
+    folder: Path | None,
+    header: dict[str, Any],
+    workers: int,
+    scheduler: str | None,
+    progress: Progress | None,
+) -> Detections:
     overview = survey.blank_overview()
     collector = Collector(survey.names, request.options.tracks_before_detecting, overview)
-
-    def append_tracks(folder: Path) -> None:
-        points = collector.take_points()
-        points.to_csv(folder / results.TRACKS_FILE, mode="a", header=False, index=False, lineterminator="\n")
-
-    next_write, checkpoints = 0.0, folder and folder / _CHECKPOINTS
-    for index, span, findings in _findings(survey, overview.raster, checkpoints, workers, scheduler):
-        stretch, offset_s = survey.stretches[index], survey.offsets_s[index]
-        collector.add(survey.plans[form_of(stretch)], stretch, span, findings, offset_s)
-        if span.stop_s >= stretch.duration_s:
-            collector.settle(survey.plans[form_of(stretch)], stretch, np.inf, offset_s)
-        if folder and len(collector.points) > 2000:
-            append_tracks(folder)
-        if folder and (started := time.monotonic()) > next_write:
-            append_tracks(folder)
-            write_table(collector.lines, folder / results.LINES_FILE)
-            next_write = started + _WRITE_EVERY_S + 50 * (time.monotonic() - started)
-        if progress:
-            progress(offset_s + span.stop_s, survey.offsets_s[-1])
+    growing = GrowingTables(folder, collector) if folder else None
+    with closing(_findings(survey, overview.raster, folder, workers, scheduler)) as segments:
+        for index, span, findings in segments:
+            stretch, offset_s = survey.stretches[index], survey.offsets_s[index]
+            collector.add(survey.plans[form_of(stretch)], stretch, span, findings, offset_s)
+            if span.stop_s >= stretch.duration_s:
+                collector.settle(survey.plans[form_of(stretch)], stretch, np.inf, offset_s)
+            if growing:
+                growing.update()
+            if progress:
+                progress(offset_s + span.stop_s, survey.offsets_s[-1])
 
     lines = tables.without_lone_harmonics(collector.lines)
     files = survey.files_table(collector.damaged)
-    summary = header | _summary(survey, collector, files) | {"threshold_raised_by": round(raised_by, 2)}
-    if not folder:
+    summary = header | _summary(survey, collector, files)
+    if not growing:
         return Detections(lines, files, summary, overview, collector.take_points)
-    append_tracks(folder)
-    detections = Detections(lines, files, summary, overview, partial(results.read_tracks, folder))
-    detections.save(folder)
-    shutil.rmtree(folder / _CHECKPOINTS)
+    growing.write_tracks()
+    detections = Detections(lines, files, summary, overview, partial(results.read_tracks, growing.folder))
+    detections.save(growing.folder)
     return detections
 
 
@@ -129,13 +124,14 @@ def _analyse(plans: dict[Form, Plan], raster: Raster | None, task: tuple[Form, E
 
 
 def _findings(
-    survey: Survey, raster: Raster | None, checkpoints: Path | None, workers: int, scheduler: str | None
-) -> Iterator[tuple[int, Span, Findings]]:
+    survey: Survey, raster: Raster | None, folder: Path | None, workers: int, scheduler: str | None
+) -> Generator[tuple[int, Span, Findings], None, None]:
     """Each segment in order, with the number of its stretch: from its checkpoint, or else analysed now."""
     segments = list(survey.segments())
-    saved = checkpoints.glob("[0-9]*.npz") if checkpoints else ()
-    stored = {int(path.stem): path for path in saved if zipfile.is_zipfile(path)}  # a power cut can leave one empty
-    missing = [number for number in range(len(segments)) if number not in stored]
+    checkpoints = None
+    if folder:
+        paths = [folder / _CHECKPOINTS / f"{number}.npz" for number in range(len(segments))]
+        checkpoints = Checkpoints(paths, Findings.save, Findings.load)
 
     def task(number: int) -> tuple[Form, Excerpt, Span, int]:
         index, span = segments[number]
@@ -144,18 +140,13 @@ def _findings(
         return form_of(stretch), stretch.excerpt(span.start_s, span.stop_s, chosen), span, survey.offsets_s[index]
 
     fitting = _MEMORY_BYTES // max(plan.working_bytes for plan in survey.plans.values())
-    threads = max(1, min(cores(), fitting, len(missing)))
-    function = partial(_analyse, survey.plans, raster)
-    early: dict[int, Findings] = {}
-    done = run_tasks(function, map(task, missing), workers=workers, scheduler=scheduler, threads=threads)
+    function, threads = partial(_analyse, survey.plans, raster), min(cores(), fitting)
+    done = results_in_order(
+        function, task, len(segments), checkpoints, workers=workers, scheduler=scheduler, threads=threads
+    )
     with closing(done):
-        for number, (index, span) in enumerate(segments):
-            while number not in stored and number not in early:
-                position, findings = next(done)
-                early[missing[position]] = findings
-                if checkpoints:
-                    findings.save(checkpoints / f"{missing[position]}.npz")
-            yield index, span, Findings.load(stored[number]) if number in stored else early.pop(number)
+        for (index, span), findings in zip(segments, done, strict=True):
+            yield index, span, findings
 
 
 def calibration_margin(request: Request, workers: int = 1, scheduler: str | None = None) -> float:

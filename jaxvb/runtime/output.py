@@ -1,4 +1,4 @@
-"""Writing results so that nothing is lost: whole files, safe tables, and folders that resume."""
+"""Writing results so that nothing is lost: whole files, safe tables, and folders that keep to one run."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -8,20 +8,37 @@ from typing import Any
 
 import pandas as pd
 
-from jaxvb.errors import InputError
+from jaxvb.errors import InputError, WriteError
 
 SETTINGS_FILE = "settings.json"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` in any failure to write it. The system's own error names a scratch file, or none."""
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        remedy = (
+            "Close it in any program that has it open, and check that you may write there"
+            if isinstance(error, PermissionError)
+            else "Check that its folder exists, on a disk with room"
+        )
+        raise WriteError(f"Cannot write {path}: {error.strerror or error}. {remedy}.") from None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` on success, so that a kill never leaves half a file."""
     scratch = path.with_name(f".partial-{path.name}")
-    try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with writing(path):
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
 def write_table(table: pd.DataFrame, path: Path, separator: str = ",") -> None:
@@ -47,11 +64,8 @@ def check_format(record: Mapping[str, Any], name: str, version: int, source: obj
         )
 
 
-def claim_folder(folder: Path, settings: Mapping[str, Any]) -> bool:
-    """Reserve `folder` for a run, and say whether it holds an earlier part of the same run.
-
-    `settings` must hold `format` and `format_version`. A folder with other contents is refused.
-    """
+def check_folder(folder: Path, settings: Mapping[str, Any]) -> bool:
+    """Whether `folder` holds an earlier part of the run with these settings. One with other contents is refused."""
     record = folder / SETTINGS_FILE
     wanted = json.loads(json.dumps(settings))
     if record.exists():
@@ -68,7 +82,12 @@ def claim_folder(folder: Path, settings: Mapping[str, Any]) -> bool:
         return True
     if folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*")):
         raise InputError(f"{folder} exists and is not an empty folder; choose a new one for the results.")
-    folder.mkdir(parents=True, exist_ok=True)
-    with replacing(record) as scratch:
-        scratch.write_text(json.dumps(wanted, indent=2) + "\n", encoding="utf-8")
     return False
+
+
+def claim_folder(folder: Path, settings: Mapping[str, Any]) -> None:
+    """Reserve `folder` for the run with these settings, which must hold `format` and `format_version`."""
+    if not check_folder(folder, settings):
+        folder.mkdir(parents=True, exist_ok=True)
+        with replacing(folder / SETTINGS_FILE) as scratch:
+            scratch.write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")

@@ -171,3 +171,13 @@ def test_the_committed_sample_loads(tmp_path):
     (tmp_path / "results.nc").write_text("something else")
     with pytest.raises(jaxvb.InputError, match="NetCDF"):
         jaxvb.load_results(tmp_path)
+
+
+def test_a_folder_in_use_is_refused(small_scene, tmp_path):
+    study = jaxvb.Study(small_scene, ["energy"], 0, **COUNTS)
+
+    def run_again(done, total):
+        with pytest.raises(jaxvb.InputError, match="in use by another run"):
+            jaxvb.run_study(study, tmp_path)
+
+    jaxvb.run_study(study, tmp_path, progress=run_again)

@@ -3,13 +3,14 @@
 import csv
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from jaxvb.errors import InputError, check_limit
-from jaxvb.numerics.checks import is_traced
+from jaxvb.numerics.checks import is_traced, numbers
 from jaxvb.runtime.settings import read_text
 
 MAX_TABLE_BYTES = 10_000_000
@@ -18,6 +19,8 @@ _LOCAL_EXTENT_M = 10_000.0
 
 # In order of preference, since a table may number both its channels and its hydrophones.
 _CHANNEL_NAMES = ("array channel", "channel", "chan", "ch", "receiver", "hydrophone", "sensor", "element")
+_TRACK_NAMES = ("audio file channel", "file channel", "audio channel", "wav channel", "track")
+_FILE_NAMES = ("data path", "file name root", "file name", "filename", "audio file", "file")
 _AXES = {  # column name: (axis, sign)
     **dict.fromkeys(("x", "east", "easting"), (0, 1)),
     **dict.fromkeys(("y", "north", "northing"), (1, 1)),
@@ -36,9 +39,52 @@ def read_geometry(path: str | Path) -> Float[np.ndarray, "receiver 3"]:
     """Receiver positions in metres east, north and down, in channel order, from a CSV table.
 
     The table has a `channel` column, counted from 0 or 1, and the columns `x` (east), `y` (north) and
-    `z` (down) or `up`. Map coordinates, over 10 km from their origin, are moved to the array's centre.
+    `z` (down) or `up`. An `audio_file_channel` column says which track of the recording holds each receiver, and
+    then sets the order. Map coordinates, over 10 km from their origin, are moved to the array's centre.
     """
-    path = Path(path)
+    channels, positions_m = _read_table(Path(path))
+    _require_every_channel(channels, path)
+    return positions_m
+
+
+def place_channels(geometry: str | Path | ArrayLike, chosen: Sequence[int]) -> tuple[np.ndarray, bool]:
+    """Positions with a row for each channel of a recording, and whether only those of the `chosen` are known.
+
+    `geometry` is a table or [receiver, 3] positions, of all channels or of the chosen ones. These count from 1.
+    """
+    if isinstance(geometry, str | Path):
+        source, (channels, positions_m) = geometry, _read_table(Path(geometry))
+    else:
+        source, positions_m = "The geometry", numbers("geometry", geometry)
+        if positions_m.shape[1:] != (3,) or not positions_m.size or not np.isfinite(positions_m).all():
+            raise InputError("geometry must be a table's path, or one finite [east, north, down] for each channel.")
+        channels = np.arange(len(positions_m))
+    has_gaps = channels[0] > 1 or channels[-1] - channels[0] >= len(channels)
+    if not chosen or not (has_gaps or len(chosen) == len(channels)):
+        _require_every_channel(channels, source)
+        return positions_m, False
+    wanted = np.sort(chosen)
+    if len(wanted) == len(channels) and np.array_equal(channels + 1, wanted):
+        channels = wanted
+    elif not has_gaps and not np.array_equal(channels, wanted):
+        if list(chosen) != sorted(chosen):
+            raise InputError(
+                f"{source} could list the chosen channels in the order given, or in rising order; "
+                "choose them in rising order, and list them so."
+            )
+        channels = wanted
+    elif channels[0] == 0:
+        channels = channels + 1
+    if absent := set(chosen) - set(channels):
+        raise InputError(f"{source} has no row for channel {min(absent)}, counted from 1; add one, or leave it out.")
+    placed_m = np.zeros((wanted[-1], 3))
+    placed_m[wanted - 1] = positions_m[np.searchsorted(channels, wanted)]
+    return placed_m, True
+
+
+def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The recording's channel numbers, in rising order, and their positions."""
+    path = path.expanduser()
     if path.is_file():
         check_limit(f"bytes in {path}", path.stat().st_size, MAX_TABLE_BYTES, "give the geometry table")
     header, rows = _find_table(read_text(path), path)
@@ -46,12 +92,17 @@ def read_geometry(path: str | Path) -> Float[np.ndarray, "receiver 3"]:
     def column(index: int) -> np.ndarray:
         return np.array([_number(row, index, header[index], path) for row in rows])
 
-    channel_column = _channel_column(header)
-    assert channel_column is not None
-    order = _channel_order(column(channel_column), path)
+    channel_columns = [_column(header, names) for names in (_CHANNEL_NAMES, _TRACK_NAMES)]
+    channels, tracks = (None if index is None else column(index) for index in channel_columns)
+    file_columns = [index for name in _FILE_NAMES if (index := _column(header, [name])) is not None]
+    files = ["/".join(cells[index] for index in file_columns if index < len(cells)) for _, cells in rows]
+    channels = _recorded_channels(channels, tracks, files, path)
+    order = np.argsort(channels)
     axes = _axis_columns(header, path)
     if len(axes) < 3:
-        _refuse_unread_numbers(header, rows, {channel_column, *(index for index, _ in axes.values())}, path)
+        _refuse_unread_numbers(
+            header, rows, {*channel_columns, *file_columns, *(index for index, _ in axes.values())}, path
+        )
     positions_m = np.zeros((len(rows), 3))
     for axis, (index, scale) in axes.items():
         positions_m[:, axis] = scale * column(index)[order]
@@ -59,7 +110,7 @@ def read_geometry(path: str | Path) -> Float[np.ndarray, "receiver 3"]:
         positions_m[:, :2] -= positions_m[:, :2].mean(axis=0)
     if len(rows) > 1 and not np.ptp(positions_m, axis=0).any():
         raise InputError(f"{path} puts every receiver at the same point; give each its own position.")
-    return positions_m
+    return channels[order], positions_m
 
 
 def check_geometry(positions_m: Float[ArrayLike, "receiver 3"], channels: int, source: object) -> None:
@@ -81,9 +132,9 @@ def _words(title: str) -> list[str]:
     return re.findall(r"[^\W_]+", title.lower())
 
 
-def _channel_column(header: list[str]) -> int | None:
+def _column(header: list[str], wanted: Sequence[str]) -> int | None:
     names = [re.sub(r" ?(number|no|id|index)$", "", " ".join(_words(title))) for title in header]
-    return next((names.index(name) for name in _CHANNEL_NAMES if name in names), None)
+    return next((names.index(name) for name in wanted if name in names), None)
 
 
 def _is_axis(title: str) -> bool:
@@ -100,7 +151,7 @@ def _find_table(text: str, path: Path) -> tuple[list[str], list[Row]]:
             continue
         lines = [(number, cells) for number, cells in lines if any(cells)]
         for start, (_, header) in enumerate(lines):
-            if _channel_column(header) is None or not any(map(_is_axis, header)):
+            if _column(header, _CHANNEL_NAMES + _TRACK_NAMES) is None or not any(map(_is_axis, header)):
                 continue
             rows = [row for row in lines[start + 1 :] if row[1] != header and not row[1][0].startswith("#")]
             if not rows:
@@ -150,7 +201,7 @@ def _number(row: Row, index: int, title: str, path: Path) -> float:
     return value
 
 
-def _refuse_unread_numbers(header: list[str], rows: list[Row], read: set[int], path: Path) -> None:
+def _refuse_unread_numbers(header: list[str], rows: list[Row], read: set[int | None], path: Path) -> None:
     """An absent axis is zero, unless another column might be that axis under a name that we do not know."""
     for index, (title, cell) in enumerate(zip(header, rows[0][1], strict=False)):
         if index not in read and math.isfinite(_parse(cell)):
@@ -160,12 +211,36 @@ def _refuse_unread_numbers(header: list[str], rows: list[Row], read: set[int], p
             )
 
 
-def _channel_order(channels: np.ndarray, path: Path) -> np.ndarray:
-    order = np.argsort(channels)
-    expected = np.arange(len(channels)) + (channels.min() != 0)
-    if (wrong := np.flatnonzero(channels[order] != expected)).size:
+def _recorded_channels(
+    channels: np.ndarray | None, tracks: np.ndarray | None, files: list[str], path: Path
+) -> np.ndarray:
+    """Each row's channel in the recording. Where files stand side by side, their tracks follow in order of name."""
+    if tracks is not None and len(set(files)) > 1 and len(set(zip(files, tracks, strict=True))) == len(files):
+        keys = [
+            (re.sub(r"\d+", lambda digits: digits[0].zfill(20), file), track)
+            for file, track in zip(files, tracks, strict=True)
+        ]
+        channels = np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
+    elif tracks is not None and (channels is None or len(set(tracks)) == len(tracks)):
+        channels = tracks
+    elif tracks is not None and channels is not None:
+        in_order = tracks[np.argsort(channels)]
+        if not ((np.diff(in_order) == 1) | (in_order[1:] == in_order[0])).all() or in_order[0] != tracks.min():
+            raise InputError(
+                f"{path} puts several hydrophones on one track, and does not say in which files; "
+                "add a 'file' column with their names."
+            )
+    assert channels is not None
+    values, counts = np.unique(channels, return_counts=True)
+    for value in values[(counts > 1) | (values < 0) | (values % 1 != 0) | (values > 1e9)][:1]:
+        raise InputError(f"{path} repeats or cannot have channel {value:g}; list each once, counting from 0 or from 1.")
+    return channels.astype(int)
+
+
+def _require_every_channel(channels: np.ndarray, source: object) -> None:
+    expected = np.arange(len(channels)) + (channels[0] != 0)
+    if (wrong := np.flatnonzero(channels != expected)).size:
         raise InputError(
-            f"{path} has channel {channels[order][wrong[0]]:g} where channel {expected[wrong[0]]} should be; "
-            "list each channel once, counting from 0 or from 1."
+            f"{source} has channel {channels[wrong[0]]} where channel {expected[wrong[0]]} should be; "
+            "list each channel once, counting from 0 or from 1, or choose those that it has with --channel."
         )
-    return order

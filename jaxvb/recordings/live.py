@@ -11,13 +11,15 @@ import pandas as pd
 
 from jaxvb.errors import InputError
 from jaxvb.recordings.files.array_files import ArrayFile, time_first
-from jaxvb.recordings.files.stretches import Piece, Stretch, check_sound
+from jaxvb.recordings.files.finding import check_sound
+from jaxvb.recordings.files.stretches import Piece, Stretch
 from jaxvb.recordings.plan import Plan, Request
 from jaxvb.recordings.results import tables
 from jaxvb.recordings.results.detections import Collector
 from jaxvb.recordings.run import calibration_margin
 from jaxvb.recordings.segments import OVERLAP_S, SEGMENT_S, Span
 from jaxvb.recordings.survey import check_band
+from jaxvb.signal.conditioning import sample_unit
 
 
 class _Buffer:
@@ -32,6 +34,7 @@ class _Buffer:
         return self.samples[start - self.first : stop - self.first]
 
     def append(self, block: np.ndarray) -> None:
+        self.samples = self.samples.astype(np.result_type(self.samples, block), copy=False)
         self.read(self.frames, self.frames + len(block))[:] = block
         self.frames += len(block)
 
@@ -55,7 +58,7 @@ class LiveDetector:
         self._rate_hz, self._start = float(rate_hz), start
         self._raised_by = calibration_margin(self._request)
         self._collector = Collector({Path(): "stream"}, self._request.options.tracks_before_detecting)
-        self._form: tuple[int, np.dtype] | None = None
+        self._form: tuple[int, str, float] | None = None
         self._start_s = 0
         self._finished = False
 
@@ -64,10 +67,12 @@ class LiveDetector:
         if self._finished:
             raise InputError("This stream has finished; make a new LiveDetector for more sound.")
         block = time_first(np.asarray(block), self._request.options.time_axis or 0)
-        dtype = np.dtype({"c": np.complex64, "f": np.float32}.get(block.dtype.kind, block.dtype))
+        # Floats of any width share their full scale, so they can follow each other.
+        form = block.shape[1], block.dtype.kind, sample_unit(block.dtype)
         if self._form is None:
-            self._begin(block.shape[1], dtype)
-        if (block.shape[1], dtype) != self._form:
+            self._begin(block.shape[1], block.dtype)
+            self._form = form
+        if form != self._form:
             raise InputError(
                 f"This block has {block.shape[1]} channels of {block.dtype}, unlike the first; keep them the same."
             )
@@ -114,7 +119,7 @@ class LiveDetector:
                 f"Cannot search this stream of [time, channel] blocks: {str(error).rstrip('.')}."
             ) from None
         self._plan = replace(plan, raised_by=self._raised_by)
-        self._buffer, self._form = _Buffer(self._rate_hz, len(plan.channels), dtype), (channels, dtype)
+        self._buffer = _Buffer(self._rate_hz, len(plan.channels), dtype)
 
     @property
     def _stretch(self) -> Stretch:

@@ -39,6 +39,7 @@ class Request:
     scene: "Scene | None"
     positions_m: np.ndarray | None
     cues: tuple[Band, ...]
+    lists_chosen_only: bool = False  # the geometry leaves out other channels, whose rows are zero or absent
 
     @classmethod
     def of(cls, scene: Any, geometry: Any, values: dict[str, Any]) -> "Request":
@@ -63,16 +64,14 @@ class Request:
             signature = Signature.of_target(scene)
             reaches_hz = np.maximum(signature.reaches_hz, 1.0).tolist()
             cues += [(line - reach, line + reach) for line, reach in zip(signature.lines_hz, reaches_hz, strict=True)]
-        if isinstance(geometry, str | Path):
-            from jaxvb.model.geometry import read_geometry
-
-            geometry = read_geometry(geometry)
-        elif geometry is None and scene is not None and scene.receivers > 1:
+        if geometry is None and scene is not None and scene.receivers > 1:
             geometry = scene.positions_m
-        positions_m = None if geometry is None else np.asarray(geometry, float)
-        if positions_m is not None and (positions_m.shape[1:] != (3,) or not np.isfinite(positions_m).all()):
-            raise InputError("geometry must be a table's path, or one finite [east, north, down] for each channel.")
-        return cls(options, scene, positions_m, tuple(cues))
+        if geometry is None:
+            return cls(options, scene, None, tuple(cues))
+        from jaxvb.model.geometry import place_channels
+
+        positions_m, lists_chosen_only = place_channels(geometry, options.channels)
+        return cls(options, scene, positions_m, tuple(cues), lists_chosen_only)
 
     @property
     def record(self) -> dict[str, Any]:
@@ -139,10 +138,11 @@ class Plan:
         chosen = options.channels or tuple(range(1, channels + 1))
         if max(chosen) > channels:
             raise InputError(f"it has no channel {max(chosen)}; choose from 1 to {channels}")
-        if request.positions_m is not None and len(request.positions_m) != channels:
+        if request.positions_m is not None and not request.lists_chosen_only and len(request.positions_m) != channels:
             raise InputError(
                 f"it has {channels} channel{'s' * (channels > 1)}, but the geometry has {len(request.positions_m)} "
-                "receivers; give one channel for each, in one file or in files that start together"
+                "receivers; give one channel for each, in one file or in files that start together, "
+                "or choose them with --channel"
             )
         band_hz = request.band_hz(rate_hz, is_complex)
         check_limit("Hz of band", band_hz[1] - band_hz[0], MAX_BAND_HZ, "narrow it")

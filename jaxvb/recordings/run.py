@@ -18,6 +18,7 @@ from jaxvb.recordings.results import tables
 from jaxvb.recordings.results.detections import Collector, Detections, load_detections
 from jaxvb.recordings.results.growing import GrowingTables
 from jaxvb.recordings.results.overview import Raster
+from jaxvb.recordings.results.raven import raven_table
 from jaxvb.recordings.segments import Findings, Span
 from jaxvb.recordings.survey import Form, Survey, form_of
 from jaxvb.recordings.tails import tail_level
@@ -98,13 +99,13 @@ def _search(
         return Detections(lines, files, summary, overview, collector.take_points)
     growing.write_tracks()
     detections = Detections(lines, files, summary, overview, partial(results.read_tracks, growing.folder))
-    detections.save(growing.folder)
+    detections.save(growing.folder, raven_table(lines, files, survey.stretches, survey.names))
     return detections
 
 
 def _summary(survey: Survey, collector: Collector, files: Any) -> dict[str, Any]:
     return {
-        "complete": bool((files["status"] == "analysed").all() and collector.analysed_s > 0),
+        "complete": bool((files["status"] == "analysed").all() and collector.searched_all),
         "lines": len(collector.lines),
         "files": len(files),
         "stretches": len(survey.stretches),

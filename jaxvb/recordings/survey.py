@@ -1,6 +1,5 @@
 """What a run will analyse: its files, their stretches and the plan for each, with all that was skipped."""
 
-import hashlib
 import itertools
 import math
 import os
@@ -15,20 +14,16 @@ import pandas as pd
 
 from jaxvb.errors import InputError, check_limit
 from jaxvb.recordings.files.array_files import in_memory
-from jaxvb.recordings.files.stretches import (
-    JITTER_S,
-    File,
-    Stretch,
-    check_sound,
-    find_files,
-    gather_arrays,
-    join_files,
-    probe,
-)
+from jaxvb.recordings.files.finding import check_sound, find_files, probe
+from jaxvb.recordings.files.fingerprint import fingerprint
+from jaxvb.recordings.files.joining import gather_arrays, join_files
+from jaxvb.recordings.files.stretches import JITTER_S, File, Stretch
+from jaxvb.recordings.files.timing import TimedFile, time_files
 from jaxvb.recordings.plan import Plan, Request
 from jaxvb.recordings.results.overview import Overview, Raster
-from jaxvb.recordings.results.tables import clock_time
+from jaxvb.recordings.results.tables import clock_time, iso_time
 from jaxvb.recordings.segments import Span, segment_spans
+from jaxvb.runtime.output import one_line
 
 MAX_HOURS = 100_000
 Form = tuple[float, int, bool]
@@ -42,6 +37,7 @@ def form_of(stretch: Stretch) -> Form:
 class Survey:
     stretches: list[Stretch]
     plans: dict[Form, Plan]
+    files: dict[Path, TimedFile]  # all that were not skipped
     skipped: dict[Path, str]  # and why
     names: dict[Path, str]  # as tables show them: from the folder that holds them all
 
@@ -70,9 +66,10 @@ class Survey:
                     files.append(probe(path, options))
                 except InputError as error:
                     skipped[path] = str(error)
-        stretches = join_files(files, options)
+        timed = time_files(files, options)
+        stretches = join_files(timed, apart_by_folder=request.positions_m is not None)
         if request.positions_m is not None:
-            stretches = gather_arrays(stretches, len(request.positions_m))
+            stretches = gather_arrays(stretches, len(request.positions_m), request.lists_chosen_only)
         check_limit("hours", sum(stretch.duration_s for stretch in stretches) / 3600, MAX_HOURS, "take fewer files")
         check_band(request, stretches)
         plans = {}
@@ -83,9 +80,10 @@ class Survey:
                 unusable = (stretch for stretch in stretches if form_of(stretch) == form)
                 skipped |= {piece.file.path: str(error) for stretch in unusable for piece in stretch.all_pieces}
         if not plans:
-            causes = [f"{names[path]}: {cause.rstrip('.')}." for path, cause in itertools.islice(skipped.items(), 10)]
+            causes = [f"{one_line(names[path])}: {cause.rstrip('.')}." for path, cause in list(skipped.items())[:10]]
             raise InputError("\n  ".join(["Nothing can be analysed.", *causes]))
-        return cls([stretch for stretch in stretches if form_of(stretch) in plans], plans, skipped, names)
+        kept = {entry.file.path: entry for entry in timed if entry.file.path not in skipped}
+        return cls([stretch for stretch in stretches if form_of(stretch) in plans], plans, kept, skipped, names)
 
     @cached_property
     def offsets_s(self) -> list[int]:
@@ -102,7 +100,9 @@ class Survey:
         raster = Raster.covering(bands.min(), bands.max(), self.offsets_s[-1])
         sums = raster.blank(np.array([0, self.offsets_s[-1] - 1]))
         firsts = [stretch.pieces[0] for stretch in self.stretches]
-        labels = [clock_time(piece) if piece.first_frame else self.names[piece.file.path] for piece in firsts]
+        labels = [
+            (piece.first_frame and clock_time(piece)) or one_line(self.names[piece.file.path]) for piece in firsts
+        ]
         return Overview(raster, sums, np.array(self.offsets_s), np.array(labels))
 
     def files_table(self, damaged: set[Path]) -> pd.DataFrame:
@@ -110,22 +110,12 @@ class Survey:
         for number, stretch in enumerate(self.stretches, 1):
             plan = self.plans[form_of(stretch)]
             unmatched = _unmatched_files(stretch)
-            for position, piece in enumerate(stretch.all_pieces):
-                file = piece.file
-                losses = ["parts of it are damaged, and are left out"] * (file.path in damaged)
-                losses += ["its end is left out, since another hydrophone's files stop sooner"] * (
-                    file.path in unmatched
-                )
-                row = {
-                    "status": "incomplete" if file.incomplete or losses else "analysed",
-                    "note": "; ".join(filter(None, (file.note, *losses, *_remarks(plan, stretch)))) or None,
-                    "stretch": number if position < len(stretch.pieces) else None,
-                    "start_time": clock_time(piece),
-                    "duration_s": file.frames / file.rate_hz,
-                    "rate_hz": file.rate_hz,
-                    "channels": file.channels,
-                }
-                rows.setdefault(file.path, row)
+            for path in (piece.file.path for piece in stretch.all_pieces):
+                losses = ["parts of it are damaged, and are left out"] * (path in damaged)
+                losses += ["its end is left out, since another hydrophone's files stop sooner"] * (path in unmatched)
+                if path not in rows:
+                    rows[path] = _file_row(self.files[path], number, losses, list(_remarks(plan, stretch)))
+        rows |= {path: _file_row(timed, None, [], []) for path, timed in self.files.items() if path not in rows}
         rows |= {path: {"status": "skipped", "note": cause} for path, cause in self.skipped.items()}
         table = pd.DataFrame(
             [{"file": self.names[path], **row, "path": _printable(str(path))} for path, row in rows.items()]
@@ -134,18 +124,22 @@ class Survey:
 
     @property
     def fingerprint(self) -> str:
-        """Changes with the names and lengths of the files, and with the samples at their two ends."""
-        digest = hashlib.sha256(repr(sorted(self.names[path] for path in self.skipped)).encode())
-        for piece in (piece for stretch in self.stretches for piece in stretch.all_pieces):
-            digest.update(repr((self.names[piece.file.path], piece.frames, piece.file.rate_hz)).encode())
-            if (samples := getattr(piece.file, "samples", None)) is not None:
-                digest.update(samples[:: max(1, len(samples) // 2**16)].tobytes())
-                continue
-            with piece.file.path.open("rb") as raw:
-                digest.update(raw.read(8192))
-                raw.seek(max(0, raw.seek(0, os.SEEK_END) - 8192))
-                digest.update(raw.read())
-        return digest.hexdigest()[:16]
+        return fingerprint(list(self.files.values()), self.names, self.skipped)
+
+
+def _file_row(timed: TimedFile, stretch: int | None, losses: list[str], remarks: list[str]) -> dict[str, Any]:
+    """A file that only repeats another is in no stretch."""
+    file = timed.file
+    notes = dict.fromkeys(filter(None, (file.note, *losses, *timed.notes, *remarks)))
+    return {
+        "status": "incomplete" if file.incomplete or losses else "analysed",
+        "note": _printable("; ".join(notes)) or None,
+        "stretch": stretch,
+        "start_time": iso_time(timed.start),
+        "duration_s": timed.duration_s,
+        "rate_hz": file.rate_hz,
+        "channels": file.channels,
+    }
 
 
 def _unmatched_files(stretch: Stretch) -> set[Path]:
@@ -157,11 +151,13 @@ def _unmatched_files(stretch: Stretch) -> set[Path]:
 
 def _remarks(plan: Plan, stretch: Stretch) -> Iterator[str]:
     """Where the search of a stretch falls short of what the user expects."""
-    asked_hz, pattern = plan.request.asked_band_hz, plan.request.options.time_pattern
+    asked_hz = plan.request.asked_band_hz
     if asked_hz and asked_hz[1] > plan.band_hz[1]:
         yield f"searched only up to {plan.band_hz[1]:g} Hz"
-    if pattern and stretch.pieces[0].start is None:
-        yield f"its name has no time of the form '{pattern}', so it stands alone"
+    if unreached := [low for low, _ in plan.request.cues if low >= plan.band_hz[1]]:
+        yield f"cues from {min(unreached):g} Hz up are not searched, since its rate is too low"
+    if stretch.is_complex and any(low <= 0 <= high for low, high in plan.request.cues):
+        yield "a line that stays at exactly 0 Hz is taken for an offset"
     if stretch.duration_s < 1:
         yield "it lasts under 1 s, in which even a loud line may not show"
 
@@ -183,3 +179,5 @@ def check_band(request: Request, stretches: list[Stretch]) -> None:
         )
     if min(asked_hz) < 0 and not any(stretch.is_complex for stretch in stretches):
         raise InputError(f"{min(asked_hz):g} Hz is negative, and these samples are real; search from 0 Hz up.")
+    if min(request.options.cues_hz, default=1) < 1 and not any(stretch.is_complex for stretch in stretches):
+        raise InputError(f"The cue at {min(request.options.cues_hz):g} Hz is below 1 Hz; give it in Hz, not in kHz.")

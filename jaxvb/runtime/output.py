@@ -1,6 +1,8 @@
 """Writing results so that nothing is lost: whole files, safe tables, and folders that keep to one run."""
 
+import csv
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +13,7 @@ import pandas as pd
 from jaxvb.errors import InputError, WriteError
 
 SETTINGS_FILE = "settings.json"
+FORMULA_START = "'*[-=+@\t\r]"  # with any apostrophes before it, so that taking one off again is always right
 
 
 @contextmanager
@@ -45,12 +48,20 @@ def write_table(table: pd.DataFrame, path: Path, separator: str = ",") -> None:
     """Write a table in which text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def as_text(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+        return f"'{cell}" if isinstance(cell, str) and re.match(FORMULA_START, cell) else cell
 
     text_columns = table.select_dtypes(exclude=["number", "bool"]).columns
     safe = table.assign(**{column: table[column].map(as_text) for column in text_columns})
+    # The csv module quotes only the line ending that it writes, but readers also end a row at a carriage return.
+    has_return = any("\r" in str(cell) for column in text_columns for cell in safe[column])
+    quoting = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
     with replacing(path) as scratch:
-        safe.to_csv(scratch, sep=separator, index=False, lineterminator="\n")
+        safe.to_csv(scratch, sep=separator, index=False, lineterminator="\n", quoting=quoting)
+
+
+def one_line(text: str) -> str:
+    """The text with its control characters spelt out, for places that have no way to quote them."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
 def check_format(record: Mapping[str, Any], name: str, version: int, source: object) -> None:

@@ -14,7 +14,8 @@ import soxr
 from jaxtyping import Complex, Float, UInt8
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jaxvb.signal.screening import TICKS_PER_S, Fault, screen
+from jaxvb.signal.conditioning import Conditioner
+from jaxvb.signal.screening import TICKS_PER_S, Fault
 
 BINS_PER_HZ = 2
 NOISE_BANDWIDTH_HZ = 0.75
@@ -72,11 +73,6 @@ class Spectra:
     faults: UInt8[np.ndarray, "channel tick"]
 
 
-def sample_unit(dtype: np.dtype) -> float:
-    """One count as a share of full scale, which is 1 for floats and the whole range of an integer type."""
-    return 2.0 ** (1 - 8 * dtype.itemsize) if dtype.kind in "iu" else 1.0
-
-
 def hann(length: int) -> np.ndarray:
     return np.square(np.sin(np.pi * np.arange(length) / length)).astype(np.float32)
 
@@ -100,6 +96,10 @@ def short_spectra(sound: Sound, start_s: int, stop_s: int, grid: Grid) -> Spectr
     cells = np.empty((sound.channels, frame_count, len(bins)), np.complex64)
     least_power = np.empty(cells.shape[:2], np.float32)
     coverage = np.empty_like(least_power)
+    # Mixing moves the samples' offset from 0 Hz to here, where the resampler may have stopped it.
+    offset_hz = (sound.rate_hz / 2 - shift_hz) % sound.rate_hz - sound.rate_hz / 2 if mixed else 0
+    if abs(offset_hz) <= rate_hz / 2:
+        _remove_offsets(stream[:, rate_hz:-rate_hz], faults, offset_hz / rate_hz)
     gates = [_apply_gate(samples[rate_hz:-rate_hz], faults[index]) for index, samples in enumerate(stream)]
     peak = float(max(stream.view(np.float32).max(), -stream.view(np.float32).min(), _LEAST_PEAK))
     tick_weights = np.square(np.square(np.sin(np.pi * (np.arange(2 * TICKS_PER_S) + 0.5) / (2 * TICKS_PER_S))))
@@ -132,12 +132,11 @@ def _resample(
     cycles_per_sample = shift_hz / sound.rate_hz
     longest = int(step / TICKS_PER_S * sound.rate_hz) + 2 if shift_hz else 0
     carrier = np.exp(-2j * np.pi * cycles_per_sample * np.arange(longest)).astype(np.complex64)[:, None]
-    filled, unit = rate_hz, 1.0
+    filled, condition = rate_hz, Conditioner(sound.channels, sound.is_complex)
     for tick in range(0, len(edges) - 1, step):
         block_edges = edges[tick : tick + step + 1]
         block = sound.read(int(block_edges[0]), int(block_edges[-1]))
-        unit = sample_unit(block.dtype)
-        block, found = _screened(block, block_edges - block_edges[0])
+        block, found = condition(block, block_edges - block_edges[0])
         faults[:, tick : tick + found.shape[1]] = found
         if shift_hz:
             turn = cycles_per_sample * float(block_edges[0] - edges[0]) % 1
@@ -148,34 +147,30 @@ def _resample(
         block = block[: stream.shape[1] - rate_hz - filled]
         stream[:, filled : filled + len(block)] = block.T
         filled += len(block)
-    return stream, faults, unit
+    return stream, faults, condition.unit or 1.0
 
 
-def _screened(block: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The block as finite single-precision numbers, and its faults."""
-    samples = np.ma.getdata(block)
-    if samples.dtype.kind in "fc":
-        with np.errstate(over="ignore"):  # narrowed first, so that values out of range are reported as faults
-            samples = samples.astype(np.complex64 if np.iscomplexobj(samples) else np.float32, copy=False)
-    faults = np.stack([screen(np.ascontiguousarray(channel.real), edges) for channel in samples.T])
-    if np.iscomplexobj(samples):
-        quadrature = np.stack([screen(np.ascontiguousarray(channel.imag), edges) for channel in samples.T])
-        silent_alone = (faults == Fault.DROPOUT) != (quadrature == Fault.DROPOUT)
-        faults = np.maximum(*(np.where(silent_alone & (f == Fault.DROPOUT), 0, f) for f in (faults, quadrature)))
-    if (faults == Fault.NON_FINITE).any():
-        samples = np.nan_to_num(samples, posinf=0, neginf=0)
-    if np.ma.is_masked(block):
-        faults[np.logical_or.reduceat(np.ma.getmaskarray(block), edges[:-1]).T] = Fault.UNREADABLE
-    return np.ascontiguousarray(samples, None if np.iscomplexobj(samples) else np.float32), faults
+def _tick_edges(samples: int, ticks: int) -> np.ndarray:
+    return np.arange(ticks + 1) * samples // ticks
+
+
+def _remove_offsets(stream: np.ndarray, faults: np.ndarray, cycles_per_sample: float) -> None:
+    """Take off, in place, what is left of each channel's offset, which turns at this rate."""
+    edges = _tick_edges(stream.shape[1], faults.shape[1])
+    turning = None
+    if cycles_per_sample:
+        turning = np.exp(2j * np.pi * cycles_per_sample * np.arange(stream.shape[1])).astype(np.complex64)
+    for samples, usable in zip(stream, faults == Fault.NONE, strict=True):
+        if usable.any():
+            sums = np.add.reduceat(samples if turning is None else samples * turning.conj(), edges[:-1])
+            total = sums[usable].sum(dtype=np.result_type(sums, float))
+            offset = samples.dtype.type(total / np.diff(edges)[usable].sum())
+            samples -= offset if turning is None else offset * turning
 
 
 def _apply_gate(samples: np.ndarray, faults: np.ndarray) -> np.ndarray:
-    """Remove the offset and fade out around faults, in place. Returns the power left in each tick."""
-    usable = faults == Fault.NONE
-    edges = np.arange(len(faults) + 1) * len(samples) // len(faults)
-    if usable.any():
-        offset = np.add.reduceat(samples, edges[:-1])[usable].sum(dtype=complex) / np.diff(edges)[usable].sum()
-        samples -= samples.dtype.type(offset if np.iscomplexobj(samples) else offset.real)
+    """Fade out around faults, in place. Returns the power left in each tick."""
+    usable, edges = faults == Fault.NONE, _tick_edges(len(samples), len(faults))
     # An abrupt edge would spread a strong line, or the rumble below the band, over every frequency.
     padded = np.pad(usable, 1)
     open_edges = (padded[1:] & padded[:-1]).astype(float)

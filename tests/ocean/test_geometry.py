@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxvb import InputError, read_geometry
-from jaxvb.model.geometry import check_geometry
+from jaxvb.model.geometry import check_geometry, place_channels
 
 POSITIONS = [[0.5, -1.25, 10.0], [2.0, 0.0, 12.5]]
 
@@ -45,13 +45,14 @@ def test_map_coordinates_keep_their_centimetres_in_single_precision(tmp_path):
     [
         ("x,y,z\n0,0,1\n", "channel column"),
         ("channel,x,y,z\n", "no receivers"),
-        ("channel,x,y,z\n1,0,0,1\n1,0,0,2\n", "channel 1 where channel 2"),
+        ("channel,x,y,z\n1,0,0,1\n1,0,0,2\n", "repeats.*channel 1"),
         ("channel,x,y,z\n1,0,0,1\n3,0,0,2\n", "channel 3 where channel 2"),
         ("channel,x,y,z\n1,0,0,1\n2,,0,2\n", "line 3: 'x' is ''"),
         ("channel,x,y,z\n1,0,5,0,1\n", "5 values under 4"),
         ("channel,x,y,elev\n1,0,0,1\n2,1,0,2\n", "unknown column 'elev'"),
         ("channel,x,y,z (fathoms)\n1,0,0,1\n2,1,0,2\n", "fathoms"),
         ("channel,x,y,z,depth\n1,0,0,1,9\n", "one axis twice"),
+        ("channel,track,z\n1,1,1\n2,0,2\n3,0,3\n", "'file' column"),
         ("channel,x,y,z\n1,0,0,0\n2,0,0,0\n", "same point"),
     ],
 )
@@ -64,6 +65,36 @@ def test_unclear_tables_are_refused_with_the_cause(tmp_path, text, message):
 def test_row_order_does_not_matter(tmp_path_factory, order, first):
     text = "channel,x,y,z\n" + "".join(f"{row + first},{row},{-row},{2 * row}\n" for row in order)
     np.testing.assert_array_equal(read(tmp_path_factory.mktemp("order"), text), np.outer(range(6), [1, -1, 2]))
+
+
+@pytest.mark.parametrize(
+    ("text", "depths_m"),
+    [
+        ("array_channel,audio_file_channel,z\n0,2,10\n1,0,11\n2,1,12\n", [11, 12, 10]),
+        ("track,z\n2,10\n1,11\n", [11, 10]),
+        ("channel,track,file,z\n1,1,h10,10\n2,0,h10,11\n3,0,h9,12\n4,1,h9,13\n", [12, 13, 11, 10]),
+        ("channel,track,z\n1,0,10\n2,1,11\n3,0,12\n4,1,13\n", [10, 11, 12, 13]),
+    ],
+)
+def test_tracks_and_files_set_the_order(tmp_path, text, depths_m):
+    assert read(tmp_path, text)[:, 2].tolist() == depths_m
+
+
+@pytest.mark.parametrize("listed", [(2, 4, 5), (1, 3, 4), (1, 2, 3), (0, 1, 2), (2, 4, 5, 7), (1, 3, 4, 0)])
+def test_a_table_of_the_chosen_channels(tmp_path, listed):
+    (tmp_path / "a.csv").write_text(
+        "channel,z\n" + "".join(f"{channel},{10 + row}\n" for row, channel in enumerate(listed))
+    )
+    positions_m, lists_chosen_only = place_channels(tmp_path / "a.csv", (2, 4, 5))
+    assert positions_m[[1, 3, 4], 2].tolist() == [10, 11, 12] and lists_chosen_only
+
+
+def test_chosen_channels_that_a_table_does_not_place(tmp_path):
+    (tmp_path / "a.csv").write_text("channel,z\n2,10\n5,11\n")
+    with pytest.raises(InputError, match="no row for channel 3"):
+        place_channels(tmp_path / "a.csv", (2, 3))
+    with pytest.raises(InputError, match="rising order"):
+        place_channels(POSITIONS, (4, 2))
 
 
 def test_geometry_that_does_not_match_the_data():

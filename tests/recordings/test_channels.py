@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from jaxvb import InputError
@@ -38,6 +39,26 @@ def test_one_file_for_each_hydrophone(tmp_path, geometry):
     together = search(write(tmp_path / "a.wav", samples), geometry=geometry).lines
     columns = ["end_s", "frequency_hz", "evidence", "bearing_deg"]
     assert len(apart) == 1 and apart[columns].equals(together[columns])
+
+
+def test_raven_shows_a_line_in_the_file_of_its_own_hydrophone(tmp_path, geometry):
+    samples = noise(40, channels=4)
+    samples[:, 3] += tone(40, 311, 25, 25, 35)
+    for recorder, pair in zip("AB", np.split(0.1 * samples, 2, axis=1), strict=True):
+        for part, stamp in zip(np.split(pair, 2), ("120000", "120020"), strict=True):
+            write(tmp_path / "in" / f"{recorder}_20230501_{stamp}.wav", part)
+    files = search(tmp_path / "in", tmp_path / "out", geometry=geometry).files
+    ((_, row),) = pd.read_csv(tmp_path / "out" / "detections.Table.1.selections.txt", sep="\t").iterrows()
+    assert (row["Begin File"], row["Channel"]) == (files["file"][3], 2) == ("B_20230501_120020.wav", 2)
+    assert row[["File Offset (s)", "Begin Time (s)", "End Time (s)"]].tolist() == pytest.approx([5, 65, 75], abs=1.5)
+
+
+def test_a_geometry_of_the_chosen_channels(geometry):
+    samples = noise(20, 1, channels=7)
+    samples[:, [0, 2, 3, 5]] = plane_wave(120)
+    assert search(samples, geometry=geometry, channels=[1, 3, 4, 6]).lines["bearing_deg"][0] == pytest.approx(
+        120, abs=3
+    )
 
 
 def test_a_hydrophone_that_stops_early_is_reported(tmp_path, geometry):

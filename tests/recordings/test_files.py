@@ -1,12 +1,14 @@
 import os
 import struct
+import sys
 
 import numpy as np
 import pytest
 import scipy.io
 import soundfile
 
-from jaxvb import InputError, LiveDetector
+from jaxvb import InputError, LiveDetector, load_detections
+from jaxvb.recordings.files import fingerprint
 from jaxvb.recordings.files.audio_files import probe_audio
 from tests.recordings.sounds import RATE, assert_lines, assert_two_lines, search, two_lines, write
 
@@ -105,7 +107,7 @@ def test_metadata_after_the_samples_is_not_sound(tmp_path, trailer):
     assert (probe_audio(path).frames, probe_audio(path).note) == (3 * RATE, "")
 
 
-@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.aiff", "a.w64"])
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.aiff", "a.w64", "a.caf", "a.au"])
 def test_a_truncated_file_is_analysed_and_reported(tmp_path, name):
     path = write(tmp_path / name, two_lines(60))
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2 + 1])
@@ -116,13 +118,86 @@ def test_a_truncated_file_is_analysed_and_reported(tmp_path, name):
     assert not found.summary["complete"]
 
 
-@pytest.mark.parametrize(("count", "complete"), [(0, True), (2**32 - 1, False)])
+@pytest.mark.parametrize(("count", "complete"), [(0, True), (5 * RATE, True), (2**32 - 1, False)])
 def test_flac_whose_header_has_no_true_length(tmp_path, count, complete):
     path = write(tmp_path / "a.flac", two_lines())
     patch(path, b"fLaC", 22, struct.pack(">I", count))
     found = search(path)
     assert_two_lines(found)
     assert (found.summary["analysed_s"], found.summary["complete"]) == (30, complete)
+
+
+def without_length_tag(content):
+    """The tag fills the first frame, which here has 576 bytes."""
+    assert b"Xing" in content[:576] and content[576:578] == content[:2]
+    return content[576:]
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "seconds", "note"),
+    [
+        ("a.mp3", without_length_tag, 12, None),
+        ("a.mp3", lambda content: content + content, 24, "all are read"),
+        ("a.mp3", lambda content: content[: len(content) // 2], 6, "cut short"),
+        ("a.ogg", lambda content: content, 12, None),
+        ("a.ogg", lambda content: content[: len(content) // 2], 5, "cut short"),
+        ("a.ogg", lambda content: content[: content.rindex(b"OggS")], 11, "cut short"),
+    ],
+)
+@pytest.mark.parametrize("start_gain", [0, 3])  # a decoder guesses an MP3's length from the size of its first frame
+def test_compressed_files_are_judged_by_what_decodes(tmp_path, name, change, seconds, note, start_gain):
+    samples = 0.3 * two_lines(12, 8000)
+    samples[:4000] *= start_gain
+    path = write(tmp_path / name, samples, 8000)
+    path.write_bytes(change(path.read_bytes()))
+    found = search(path)
+    assert found.summary["recorded_s"] == pytest.approx(seconds, abs=1.2)
+    assert found.summary["complete"] == (note != "cut short")
+    assert note in found.files["note"][0] if note else found.files["note"].isna().all()
+
+
+def test_packed_files_are_named_unless_they_were_unpacked(tmp_path):
+    write(tmp_path / "wav" / "1234.230501120000.wav", two_lines(3))
+    for name in ("1234.230501120000.sud", "1234.230501120003.SUD", "phone.m4a"):
+        (tmp_path / name).write_bytes(bytes(99))
+    summary = search(tmp_path).summary
+    assert list(summary["skipped"]) == ["1234.230501120003.SUD", "phone.m4a"] and not summary["complete"]
+    assert "SoundTrap Host" in summary["skipped"]["1234.230501120003.SUD"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_any_name_survives_the_tables(tmp_path):
+    names = {b"caf\xe9.wav": "caf\\xe9.wav", b"a\rb.wav": None, b"\tc\n.wav": None, b"'=d.wav": None}
+    for name in names:
+        write(tmp_path / "in" / "x.wav", two_lines(5)).rename(tmp_path / "in" / os.fsdecode(name))
+    search(tmp_path / "in", tmp_path / "out")
+    found = load_detections(tmp_path / "out")
+    assert set(found.lines["file"]) == {shown or name.decode() for name, shown in names.items()}
+    assert len((tmp_path / "out" / "detections.Table.1.selections.txt").read_bytes().splitlines()) == 9
+
+
+@pytest.mark.parametrize("read_whole_bytes", [2**28, 0])
+def test_a_file_that_changed_in_its_middle_is_other_sound(tmp_path, monkeypatch, read_whole_bytes):
+    monkeypatch.setattr(fingerprint, "_READ_WHOLE_BYTES", read_whole_bytes)
+    path = write(tmp_path / "a.wav", two_lines(10))
+    os.utime(path, (1e9, 1e9))
+    search(path, tmp_path / "out")
+    patch(path, b"data", 20_000, b"edit")
+    if read_whole_bytes:
+        os.utime(path, (1e9, 1e9))
+    with pytest.raises(InputError, match="recordings"):
+        search(path, tmp_path / "out")
+
+
+def test_matlab_classes_set_the_full_scale_and_workspaces_are_not_sound(tmp_path):
+    counts = np.rint(9000 * two_lines(10)).astype(np.int16)
+    path, workspace = tmp_path / "a.mat", np.zeros(999, np.uint8)
+    scipy.io.savemat(path, {"y": counts, "fs": RATE, "x" * 22: workspace})
+    patch(path, b"x" * 22, 0, b"__function_workspace__")
+    as_integers = search(path, sensitivity_db=170).lines["level_db_re_1upa"]
+    patch(path, b"MATLAB", 144, b"\6")  # the class of doubles, whose whole numbers MATLAB stores as integers
+    as_doubles = search(path, sensitivity_db=170).lines["level_db_re_1upa"]
+    np.testing.assert_allclose(as_doubles - as_integers, [20 * np.log10(2**15)] * 2, atol=0.11)
 
 
 def test_damage_inside_flac_costs_only_that_part(tmp_path):
@@ -177,12 +252,6 @@ def test_integer_arrays_have_the_full_scale_of_their_type(dtype, full_scale, zer
     live.push(samples)
     for lines in (search(samples, cues_hz=217, sensitivity_db=170).lines, live.finish()):
         assert lines["level_db_re_1upa"].item() == pytest.approx(170 + 10 * np.log10(0.01 * 200 / RATE), abs=0.5)
-
-
-@pytest.mark.parametrize(("gain", "fault"), [(1e60, "non_finite"), (1e-60, "dropout")])
-def test_values_beyond_single_precision_are_reported(gain, fault):
-    summary = search(gain * two_lines(5)).summary
-    assert summary["left_out_channel_s"][fault] == 5 and not summary["complete"]
 
 
 def test_complex_samples_keep_the_sign_of_their_frequencies(tmp_path):

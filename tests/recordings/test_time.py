@@ -1,5 +1,4 @@
-import struct
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +6,7 @@ import pytest
 
 from jaxvb import InputError
 from jaxvb.recordings.files.array_files import ArrayFile
-from jaxvb.recordings.files.names import read_stamp
+from jaxvb.recordings.files.names import read_stamps
 from jaxvb.recordings.files.stretches import Piece, Stretch
 from jaxvb.recordings.plan import Plan, Request
 from jaxvb.recordings.segments import Span
@@ -34,18 +33,57 @@ def line(seconds=20, rate=RATE, start_s=0, seed=0):
         ("SanctSound_MB01_01_671399971_20230501T123005Z", True),
         ("SOCAL_H_65_230501_123005.x", False),
         ("site 2023-05-01 12-30-05", False),
+        ("NRS01_230501T123005Z", True),
+        ("1234.20230501.123005", False),
+        ("SanctSound_XX01_02_671883305_230501123005", False),
+        ("671883_230501_123005", False),
+        ("buoy_2023_05_01__12h30m05s", False),
+        ("2023.121.12.30.05", False),
+        ("01May2023 at 12.30.05 UTC", True),
+        ("20230501T223005+1000_REC", True),
+        ("2023-05-01T07:00:05-05:30", True),
+        ("20230501_093005_UTC-3", True),
+        ("20230501_123005-0001", False),
+        ("20230501T123005Z-0300", True),
+        ("20230501_123005_384kHz", False),
+        ("20230501_123005_123.5V", False),
+        ("644FB0CD", True),
+        ("node_1682944205000", True),
     ],
 )
 def test_name_forms(stem, is_utc):
-    stamp = read_stamp(stem)
-    assert (stamp.start, stamp.is_utc) == (NOON, is_utc)
+    (stamp,), _ = read_stamps(stem)
+    assert stamp.start == NOON.replace(tzinfo=UTC if is_utc else None)
+
+
+def start(stem, pattern=None):
+    return next((stamp.start for stamp in read_stamps(stem, pattern)[0]), None)
+
+
+@pytest.mark.parametrize(
+    ("stem", "note", "has_time"),
+    [
+        ("01-05-2023_123005", "two ways", False),
+        ("210305_230501_123005", "two ways", False),
+        ("take_201103051015", "two ways", False),
+        ("take 20231399_250000", "no date and time", False),
+        ("123005", "no date and time", False),
+        ("take_010523_123005", "year, month, day", True),
+        ("20230501_123005-0500", "offset from UTC", True),
+        ("20230401_000000_20230501_123005", "several times", True),
+    ],
+)
+def test_doubtful_names_are_reported(tmp_path, stem, note, has_time):
+    files = search(write(tmp_path / f"{stem}.wav", line(2))).files
+    assert note in files["note"][0] and files["start_time"].notna()[0] == has_time
 
 
 def test_fractions_patterns_and_non_times():
-    assert read_stamp("a_20230501T123005.250Z").start == NOON.replace(microsecond=250000)
-    assert read_stamp("buoy7_01052023-123005", "%d%m%Y-%H%M%S").start == NOON
-    assert read_stamp("run_230501123005", "%Y%m%d%H%M%S") is None
-    assert read_stamp("take 20231399_250000") is None
+    assert start("a_20230501T123005.250") == NOON.replace(microsecond=250000)
+    assert start("buoy7_01052023-123005", "%d%m%Y-%H%M%S") == NOON
+    assert start("20230501-1230") == start("202305011230") == NOON.replace(second=0)
+    assert start("05-21-2023_123005") == start("21052023_123005") == NOON.replace(day=21)
+    assert start("run_230501123005", "%Y%m%d%H%M%S") is None
     with pytest.raises(InputError, match="%Q"):
         search(line(), time_pattern="%Y%Q")
 
@@ -71,6 +109,16 @@ def test_names_may_jitter_but_a_gap_is_real(tmp_path, second, rows):
         (["east/20230501_120000", "east/20230501_120020", "west/20230501_120000", "west/20230501_120020"], 2),
         (["monday/20230501_235940", "tuesday/20230502_000000"], 1),
         (["take1", "take2"], 2),
+        (["20230501T120000_7_3.9V_21C", "20230501T120020_7_3.8V_20C"], 1),
+        (["20230501T120000_3.91", "20230501T120020_3.89"], 1),
+        (["20230501T120000_12dB", "20230501T120020_24dB"], 2),
+        (["A.1.20230501T120000_3.9V", "A.1.20230501T120020_3.8V", "A.2.20230501T120000_3.9V"], 2),
+        (["site_1C_20230501_120000", "site_2C_20230501_120000", "site_1C_20230501_120020"], 2),
+        (["20230501T120000_20230501T120020", "20230501T120020_20230501T120040"], 1),
+        (["20230501_120000-120020", "20230501_120020-120040"], 1),
+        (["20230401T000000_20230501T120000", "20230401T000000_20230501T120020"], 1),
+        (["rec9_20230501_120000", "rec10_20230501_120020", "rec11_20230501_120040"], 1),
+        (["0001_20230501_120000", "0002_20230501_120020"], 1),
     ],
 )
 def test_which_files_belong_together(tmp_path, names, stretches):
@@ -106,24 +154,22 @@ def test_utc_only_where_it_is_known(tmp_path, name, options, start_time):
     assert search(write(tmp_path / name, line()), **options).lines["start_time"][0] == start_time
 
 
-def harp_file(path, samples, minutes, extra=b""):
-    content = write(path, samples).read_bytes()
-    size = 2 * len(samples) // len(minutes)
-    bursts = b"".join(struct.pack("<6BHIIIIB7x", 23, 5, 1, 12, minute, 0, 0, 0, size, 0, RATE, 1) for minute in minutes)
-    chunk = struct.pack("<36xH18x", len(minutes)) + bursts + extra
-    body = content[8:36] + b"harp" + struct.pack("<I", len(chunk)) + chunk + content[36:]
-    path.write_bytes(b"RIFF" + struct.pack("<I", len(body)) + body)
-    return path
+@pytest.mark.parametrize("second", ["a_20230501_120011.flac", "day 2/a_20230501_120010.wav"])
+def test_sound_that_two_files_hold_counts_once(tmp_path, second):
+    samples = np.rint(20000 * line(30)).astype(np.int16)
+    write(tmp_path / "a_20230501_120000.wav", samples[: 20 * RATE])
+    write(tmp_path / "copy" / "a_20230501_120000.wav", samples[: 20 * RATE])
+    write(tmp_path / second, samples[10 * RATE + 500 :])
+    found = search(tmp_path)
+    assert found.lines[["evidence", "end_s"]].equals(search(samples).lines[["evidence", "end_s"]])
+    assert found.summary["recorded_s"] == 30 and found.files["note"].str.contains("count once").sum() == 2
 
 
-def test_a_duty_cycled_harp_file_has_right_times(tmp_path):
-    samples, path = line(180), tmp_path / "H_230501_120000.x.wav"
-    lines = search(harp_file(path, samples, [0, 1, 30])).lines
-    assert lines["start_time"].tolist() == ["2023-05-01T12:00:00.000", "2023-05-01T12:30:00.000"]
-    assert lines[["start_s", "end_s"]].values.tolist() == [[0, 120], [120, 180]]
-    unknown = search(harp_file(path, samples, [0, 1, 30], extra=bytes(8)))
-    assert unknown.lines["start_time"].isna().all()
-    assert "not known" in unknown.files["note"][0]
+def test_files_that_overlap_with_other_sound_are_reported(tmp_path):
+    for seed, stamp in enumerate(("120000", "120010")):
+        write(tmp_path / f"a_20230501_{stamp}.wav", line(seed=seed))
+    found = search(tmp_path)
+    assert found.summary["analysed_s"] == 40 and "by 10.0 s, but its samples differ" in found.files["note"][1]
 
 
 def test_a_segment_a_week_into_a_recording_reads_the_right_samples():

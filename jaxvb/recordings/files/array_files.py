@@ -1,5 +1,6 @@
 """Samples in arrays: in memory, or in .npy and .mat files."""
 
+import zlib
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxvb.errors import InputError
+from jaxvb.recordings.files.bursts import Burst
 
 SUFFIXES = {".npy", ".mat"}
 MAX_CHANNELS = 256
@@ -55,7 +57,9 @@ class ArrayFile:
     samples: np.ndarray | None = None
     note: str = ""
     incomplete: bool = False
-    bursts: tuple[tuple[int, datetime | None], ...] = ()
+    start: datetime | None = None
+    bursts: tuple[Burst, ...] = ()
+    gaps_unknown: bool = False
 
     def open(self) -> ArrayReader:
         if self.samples is not None:
@@ -72,17 +76,23 @@ def probe_array(path: Path, rate_hz: float | None, variable: str | None, time_ax
     """Describe a .npy or .mat file. Raises `InputError` with the cause if it cannot be used."""
     if path.stat().st_size == 0:
         raise InputError("the file is empty")
+    note = ""
     if path.suffix.lower() == ".mat":
         variables = _matlab_variables(path, path.stat().st_mtime_ns)
         variable = _choose_variable(variables, variable)
         rates = [value for name, value in variables.items() if name.lower() in _RATE_NAMES and value.size == 1]
-        rate_hz = rate_hz or (float(rates[0].real.item()) if len(rates) == 1 else None)
+        own_hz = float(rates[0].real.item()) if len(rates) == 1 else None
+        if rate_hz and own_hz and rate_hz != own_hz:
+            note = f"it gives its rate as {own_hz:g} Hz, but --rate {rate_hz:g} is used"
+        rate_hz = rate_hz or own_hz
     if rate_hz is None:
         raise InputError("an array has no sampling rate; give it with --rate")
     samples = time_first(_load(path, variable), time_axis)
     if not samples.size:
         raise InputError("it holds no samples")
-    return ArrayFile(path, rate_hz, samples.shape[1], len(samples), np.iscomplexobj(samples), variable, time_axis)
+    return ArrayFile(
+        path, rate_hz, samples.shape[1], len(samples), np.iscomplexobj(samples), variable, time_axis, note=note
+    )
 
 
 def _load(path: Path, variable: str | None) -> np.ndarray:
@@ -99,14 +109,21 @@ def _matlab_variables(path: Path, _modified_ns: int) -> dict[str, np.ndarray]:
     import scipy.io
 
     try:
-        contents = scipy.io.loadmat(path)
+        # Names with underscores are MATLAB's own, such as the workspace of a function handle.
+        contents = {name: value for name, value in scipy.io.loadmat(path).items() if not name.startswith("__")}
+        # MATLAB stores whole numbers in the smallest type that holds them. Their class sets the full scale.
+        packed = [name for name, value in contents.items() if _holds(value, "iu")]
+        if packed:
+            contents |= scipy.io.loadmat(path, mat_dtype=True, variable_names=packed)
     except NotImplementedError:
         raise InputError("it is in MATLAB's version 7.3 format; save it again with '-v7'") from None
-    except (ValueError, TypeError, IndexError, OSError, scipy.io.matlab.MatReadError) as error:
+    except (ValueError, TypeError, IndexError, OSError, zlib.error, scipy.io.matlab.MatReadError) as error:
         raise InputError(f"it is not a MATLAB file that can be read ({error})") from None
-    return {
-        name: value for name, value in contents.items() if isinstance(value, np.ndarray) and value.dtype.kind in "iufc"
-    }
+    return {name: value for name, value in contents.items() if _holds(value, "iufc") and not name.startswith("__")}
+
+
+def _holds(value: object, kinds: str) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in kinds
 
 
 def _choose_variable(variables: dict[str, np.ndarray], wanted: str | None) -> str:

@@ -17,7 +17,7 @@ from jaxvb.recordings.results import tables
 from jaxvb.recordings.results.lines import Stitcher
 from jaxvb.recordings.results.overview import Overview
 from jaxvb.recordings.segments import OVERLAP_S, Findings, Span
-from jaxvb.runtime.output import check_format, replacing, write_table
+from jaxvb.runtime.output import FORMULA_START, check_format, replacing, write_table
 from jaxvb.runtime.settings import read_text
 from jaxvb.signal.screening import Fault
 
@@ -45,11 +45,11 @@ class Detections:
     def __repr__(self) -> str:
         return f"Detections({len(self.lines)} lines in {self.summary['analysed_s']:g} s of sound)"
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, raven: pd.DataFrame) -> None:
         """Write all but the tracks. The summary goes last, since it marks the run as finished."""
         write_table(self.lines, folder / LINES_FILE)
         write_table(self.files, folder / FILES_FILE)
-        write_table(tables.raven_table(self.lines, self.files), folder / RAVEN_FILE, "\t")
+        write_table(raven, folder / RAVEN_FILE, "\t")
         self.overview.save(folder / OVERVIEW_FILE)
         with replacing(folder / SUMMARY_FILE) as scratch:
             scratch.write_text(json.dumps(self.summary, indent=2) + "\n", encoding="utf-8")
@@ -57,7 +57,7 @@ class Detections:
 
 def load_detections(folder: str | Path) -> Detections:
     """The result of a finished run, from the folder that it wrote."""
-    folder = Path(folder)
+    folder = Path(folder).expanduser()
     try:
         summary = json.loads(read_text(folder / SUMMARY_FILE))
         check_format(summary if isinstance(summary, dict) else {}, FORMAT, FORMAT_VERSION, folder / SUMMARY_FILE)
@@ -65,7 +65,7 @@ def load_detections(folder: str | Path) -> Detections:
         lines = pd.read_csv(folder / LINES_FILE, dtype=tables.COLUMNS, **text)
         files = pd.read_csv(folder / FILES_FILE, dtype={"file": "str", "stretch": "Int64"}, **text)
         for table, column in ((lines, "file"), (lines, "end_file"), (files, "file")):
-            table[column] = table[column].str.replace(r"^'(?=[=+\-@])", "", regex=True)
+            table[column] = table[column].str.replace(f"^'(?={FORMULA_START})", "", regex=True)
         overview = Overview.load(folder / OVERVIEW_FILE)
     except InputError:
         raise
@@ -126,6 +126,11 @@ class Collector:
     def take_points(self) -> pd.DataFrame:
         points, self.points = self.points, []
         return tables.tracks_table(points)
+
+    @property
+    def searched_all(self) -> bool:
+        """Whether there was sound, and none was left out. A dropout holds none."""
+        return self.analysed_s > 0 and not self.fault_s[[Fault.NON_FINITE, Fault.CLIPPED, Fault.UNREADABLE]].any()
 
     @property
     def time_record(self) -> dict[str, Any]:

@@ -1,8 +1,8 @@
-"""Lines as rows: the table of detections, and Raven's selection table."""
+"""Lines as rows: the tables of detections and of tracks."""
 
 import math
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from jaxvb.inference.tracking.families import is_likely_hum
-from jaxvb.recordings.files.names import is_soundtrap
 from jaxvb.recordings.files.stretches import Piece, Stretch
 from jaxvb.recordings.results.lines import Line
 
@@ -45,14 +44,16 @@ def in_file_s(stretch: Stretch, time_s: float) -> tuple[Piece, float]:
 def is_calibration_tone(line: Line, stretch: Stretch) -> bool:
     piece, end_s = stretch.locate(line.stop_s - 1)
     at_start = end_s < min(_CALIBRATION_S, piece.duration_s - 3) and line.stop_s - line.start_s < end_s + 4
-    return at_start and line.mean("snr") > _CALIBRATION_SNR_HZ and is_soundtrap(piece.file.path.stem)
+    return at_start and line.mean("snr") > _CALIBRATION_SNR_HZ and piece.is_soundtrap
 
 
 def clock_time(piece: Piece, within_s: float = 0.0) -> str | None:
+    return iso_time(piece.start and piece.start + timedelta(seconds=within_s))
+
+
+def iso_time(time: datetime | None) -> str | None:
     """ISO 8601, with a final Z only if the time is known to be UTC."""
-    if piece.start is None:
-        return None
-    return (piece.start + timedelta(seconds=within_s)).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return None if time is None else time.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def describe(
@@ -123,27 +124,3 @@ def without_lone_harmonics(table: pd.DataFrame) -> pd.DataFrame:
     lone = table.groupby("family")["harmonic"].transform("nunique").fillna(0) < 2
     table.loc[lone, ["family", "harmonic", "fundamental_hz"]] = np.nan
     return table.assign(family=table["family"].rank(method="dense").astype("Int64"))
-
-
-def raven_table(lines: pd.DataFrame, files: pd.DataFrame) -> pd.DataFrame:
-    """Raven counts time through the files end to end, so gaps between them take none."""
-    used = files[files["stretch"].notna()].set_index("file")
-    before_s = used["duration_s"].cumsum() - used["duration_s"]
-    paths = lines["file"].map(used["path"])
-    table = pd.DataFrame(
-        {
-            "Selection": np.arange(1, len(lines) + 1),
-            "View": "Spectrogram 1",
-            "Channel": lines["channel"],
-            "Begin Time (s)": (lines["file"].map(before_s) + lines["start_s"]).astype(float).round(6),
-            "End Time (s)": (lines["end_file"].map(before_s) + lines["end_file_s"]).astype(float).round(6),
-            "Low Freq (Hz)": (lines["low_hz"] - 1).round(3),
-            "High Freq (Hz)": (lines["high_hz"] + 1).round(3),
-            "Begin Path": paths,
-            "File Offset (s)": lines["start_s"],
-            "Begin File": paths.map(lambda path: Path(path).name),
-            "Annotation": np.where(lines["likely_hum"], "likely hum", "line"),
-        }
-    )
-    own = {"line": "Line", "frequency_hz": "Frequency (Hz)", "snr_db_hz": "SNR (dB-Hz)", "evidence": "Evidence"}
-    return table.join(lines[list(own)].rename(columns=own))

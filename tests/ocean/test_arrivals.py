@@ -33,6 +33,28 @@ def test_two_paths_by_formula(tmp_path, text, centre_m):
     )
 
 
+def one_arrival_each(gains, absorption="0 "):
+    return "1\n" + "".join(f"1\n{gain} 0 0.7 {absorption}-1.0 30.0 2 1\n" for gain in gains)
+
+
+def test_the_nearest_of_close_ranges_is_taken(tmp_path):
+    (tmp_path / "a.arr").write_text("'2D'\n320\n1 30\n1 50\n3 80000 80000.2 80000.4\n" + one_arrival_each([1, 2, 3]))
+    assert read_arrivals(tmp_path / "a.arr", range_m=80000.4).gains.tolist() == [[3]]
+    with pytest.raises(InputError, match="80000.2, 80000.4"):
+        read_arrivals(tmp_path / "a.arr", range_m=80000.3)
+
+
+@pytest.mark.parametrize("absorption", ["0 ", ""], ids=["8 columns", "7 columns"])
+@pytest.mark.parametrize(
+    ("gains", "expected"), [([1, 2, 3, 4], {40: 2, 60: 4}), ([1, 2], {60: 2})], ids=["grid", "irregular"]
+)
+def test_every_layout(tmp_path, absorption, gains, expected):
+    (tmp_path / "a.arr").write_text("320 1 2 2\n30\n40 60\n500 900\n" + one_arrival_each(gains, absorption))
+    channel = read_arrivals(tmp_path / "a.arr", range_m=900)
+    assert dict(zip(channel.depths_m.tolist(), channel.gains[:, 0].tolist(), strict=True)) == expected
+    assert (channel.angles_deg == 30).all() and not channel.absorption_s.any()
+
+
 def test_each_path_has_its_own_error(tmp_path):
     (tmp_path / "two.arr").write_text(SMALL)
     (tmp_path / "scene.toml").write_text(
@@ -79,6 +101,7 @@ def test_real_file_matches_the_modes_of_its_ocean(data_folder):
     ("text", "message"),
     [
         (SMALL[:-10], "cut short"),
+        (SMALL[:-4], "cut short"),
         (SMALL + "1 2 3", "more values"),
         (SMALL.replace("2D", "3D"), "BELLHOP3D"),
         (SMALL.replace("540.0", "NaN"), "an arrival has the value nan"),

@@ -2,8 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -14,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Complex, Float, Int
 
 from jaxvb.errors import InputError, check_limit
+from jaxvb.model.channels.arrivals_file import COLUMNS, read_tables
 from jaxvb.model.channels.base import Channel, Parameters
 from jaxvb.model.channels.checks import require_scalar, require_speed
 from jaxvb.model.channels.multipath import MAX_PATHS
@@ -22,10 +21,6 @@ from jaxvb.model.geometry import is_vertical
 from jaxvb.model.priors import Gaussian, Prior, as_prior
 from jaxvb.numerics.checks import float_array, is_traced, require
 from jaxvb.numerics.xla.phasor import cos_sin, phasor
-from jaxvb.runtime.settings import read_text
-
-MAX_FILE_BYTES = 200_000_000
-_COLUMNS = 8  # amplitude, phase, complex delay, launch and arrival angles, surface and bottom bounces
 
 
 class Arrivals(Channel):
@@ -114,11 +109,11 @@ def read_arrivals(
     the speed at the array.
     """
     path = Path(path).expanduser()
-    depths_m, tables = _read(path, range_m, source_depth_m)
+    depths_m, tables = read_tables(path, range_m, source_depth_m)
     longest = max(map(len, tables))
     check_limit(f"arrivals at one receiver of {path}", longest, MAX_PATHS, "narrow the launch angles")
     heard = np.array([np.arange(longest) < len(table) for table in tables])
-    rows = np.zeros((*heard.shape, _COLUMNS))
+    rows = np.zeros((*heard.shape, COLUMNS))
     rows[heard] = np.concatenate(tables)
     gains, phases_deg, delays_s, absorption_s, launch_deg, angles_deg, *bounces = np.moveaxis(rows, -1, 0)
     if not gains.any():
@@ -156,77 +151,3 @@ def read_arrivals(
         gain_error_db=for_each_path("gain_error_db", gain_error_db, 1.5),
         **shared,  # type: ignore[arg-type]
     )
-
-
-def _read(path: Path, range_m: float | None, source_depth_m: float | None) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The receiver depths and, at the chosen range and source, a table of arrivals for each."""
-    if path.is_file():
-        check_limit(f"bytes in {path}", path.stat().st_size, MAX_FILE_BYTES, "compute only the array's range")
-        with path.open("rb") as file:
-            if b"\0" in file.read(8):
-                raise InputError(f"{path} is binary; run BELLHOP with the run type 'A', for ASCII arrivals.")
-    words = read_text(path).replace(",", " ").split()
-    kind = words[0].strip("'\"").upper() if words else ""
-    if kind == "3D":
-        raise InputError(f"{path} comes from BELLHOP3D; give the arrivals of a two-dimensional run.")
-    stream = _Numbers(iter(words[kind == "2D" :]), path)
-    stream.take(1, "the frequency")
-    axes = ("source depths", "receiver depths", "ranges")
-    if kind == "2D":
-        sources_m, depths_m, ranges_m = (stream.take(stream.count(axis), axis) for axis in axes)
-    else:  # older releases write all three counts first
-        counts = [stream.count(axis) for axis in axes]
-        sources_m, depths_m, ranges_m = map(stream.take, counts, axes)
-    if not (sources_m.size and depths_m.size and ranges_m.size):
-        raise InputError(f"{path} lists no source, receiver or range; give a BELLHOP .arr file.")
-    chosen = (
-        _choose("source_depth_m", source_depth_m, sources_m, path),
-        _choose("range_m", range_m, ranges_m, path),
-    )
-    tables = []
-    for source in range(len(sources_m)):
-        stream.count("arrivals")
-        for _, distance in np.ndindex(len(depths_m), len(ranges_m)):
-            table = stream.take(_COLUMNS * stream.count("arrivals"), "an arrival").reshape(-1, _COLUMNS)
-            if (source, distance) == chosen:
-                tables.append(table)
-    if next(stream.words, None) is not None:
-        raise InputError(f"{path} has more values than its counts say; write it again with BELLHOP.")
-    return depths_m, tables
-
-
-@dataclasses.dataclass
-class _Numbers:
-    words: Iterator[str]
-    path: Path
-
-    def take(self, count: int, what: str) -> np.ndarray:
-        words = list(islice(self.words, count))
-        if len(words) < count:
-            raise InputError(f"{self.path} ends inside {what}; it is cut short, or is not a BELLHOP .arr file.")
-        try:
-            values = np.array(words, dtype=float)
-        except ValueError as error:
-            raise InputError(f"{self.path}, in {what}: {error}; give a BELLHOP .arr file in ASCII.") from None
-        require(f"In {self.path}, {what}", values)
-        return values
-
-    def count(self, what: str) -> int:
-        value = self.take(1, f"the count of {what}")
-        whole = "a whole number; give a BELLHOP .arr file with 8 values to an arrival"
-        require(
-            f"In {self.path}, the count of {what}",
-            value,
-            lambda n: (n % 1 == 0) & (n >= 0) & (n < 1e9),
-            whole,
-        )
-        return int(value[0])
-
-
-def _choose(name: str, wanted: float | None, values: np.ndarray, path: Path) -> int:
-    if wanted is None and len(values) == 1:
-        return 0
-    if wanted is not None and (matches := np.flatnonzero(np.isclose(values, wanted, rtol=1e-5))).size:
-        return int(matches[0])
-    listed = np.array2string(values, threshold=8, separator=", ", formatter={"float": "{:g}".format})
-    raise InputError(f"{name} is {wanted}, and {path} has {listed}; set it to one of those.")

@@ -2,8 +2,10 @@
 
 import dataclasses
 import hashlib
+import inspect
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import equinox as eqx
@@ -15,15 +17,25 @@ from jaxtyping import Array, ArrayLike, Complex, Float
 from jaxvb.errors import InputError, check_limit
 from jaxvb.model.channels.base import POSITION_PARAMETERS, Channel, Parameters, check_response_shape
 from jaxvb.model.channels.multipath import Multipath
+from jaxvb.model.geometry import read_geometry
 from jaxvb.model.noise import Noise, white_noise
 from jaxvb.model.sampling import MAX_WINDOW_VALUES, Dictionary, Sampling
 from jaxvb.model.target import Target
 from jaxvb.model.whitening import Whitener, atoms
-from jaxvb.numerics.checks import float_array, is_traced, require, require_choice, require_instance, require_single
+from jaxvb.numerics.checks import (
+    float_array,
+    is_traced,
+    require,
+    require_choice,
+    require_instance,
+    require_single,
+)
 
 MAX_RECEIVERS = 1024
 MAX_DOPPLER = 0.2
 PRIOR_REACH = 4.0  # standard deviations beyond which a prior counts as empty
+_TARGET_KEYS = tuple(inspect.signature(Target.__init__).parameters)[1:]
+_SHORTHANDS = ("depths_m", "geometry", *_TARGET_KEYS)  # the keys of a scene file that stand for a whole field
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -104,7 +116,8 @@ class Scene(eqx.Module):
         sampling_keys, dictionary_keys = ("rate_hz", "samples", "real"), ("band_hz", "spacing_hz", "frequencies_hz")
         fields = [field.name for field in dataclasses.fields(self) if field.repr]
         for key in changes:
-            require_choice("A key of replace", key, [*fields, *sampling_keys, *dictionary_keys])
+            require_choice("A key of replace", key, [*fields, *sampling_keys, *dictionary_keys, *_SHORTHANDS])
+        changes = _without_shorthands(changes, self.target)
         window, search = (
             {key: changes.pop(key) for key in keys if key in changes} for keys in (sampling_keys, dictionary_keys)
         )
@@ -246,29 +259,72 @@ def forward_operator(
 
 def make_scene(
     *,
-    rate_hz: float,
-    samples: int,
+    rate_hz: float | None = None,
+    samples: int | None = None,
     band_hz: Sequence[float] | None = None,
     spacing_hz: float | None = None,
     frequencies_hz: ArrayLike | Sequence[float] | None = None,
-    real: bool = False,
+    real: bool | None = None,
     channel: Channel | None = None,
-    positions_m: ArrayLike | Sequence[Sequence[float]] = ((0.0, 0.0, 0.0),),
+    positions_m: ArrayLike | Sequence[Sequence[float]] | None = None,
+    depths_m: ArrayLike | Sequence[float] | None = None,
+    geometry: str | Path | None = None,
     noise: Noise | None = None,
     target: Target | None = None,
-    mismatch: float = 1.0,
+    mismatch: float | None = None,
+    base: str | None = None,
+    **target_keys: Any,
 ) -> Scene:
     """A scene that searches `band_hz` with atoms `spacing_hz` apart (1 / duration), or `frequencies_hz`.
 
-    By default it has one receiver, no channel and white noise of unit variance.
+    Give the receivers as `positions_m`, as the `depths_m` of a vertical line, or as a `geometry` table. The
+    arguments of `Target`, such as `tones_hz`, can stand in for `target`. What is left out comes from the built-in
+    scene `base` or, without one, is complex samples, one receiver, no channel and white noise of unit variance.
     """
-    sampling = Sampling(rate_hz, samples, real)
+    search = {"band_hz": band_hz, "spacing_hz": spacing_hz, "frequencies_hz": frequencies_hz}
+    window = {"rate_hz": rate_hz, "samples": samples, "real": real}
+    world = {"channel": channel, "positions_m": positions_m, "noise": noise, "target": target, "mismatch": mismatch}
+    given: dict[str, Any] = window | search | world | {"depths_m": depths_m, "geometry": geometry}
+    for key in target_keys:
+        require_choice("A key of make_scene", key, [*given, "base", *_TARGET_KEYS])
+    given = {key: value for key, value in (given | target_keys).items() if value is not None}
+    if base is not None:
+        from jaxvb.model.scene_file import load_scene  # which builds its scenes with this function
+
+        return load_scene(base).replace(**given)
+    if rate_hz is None or samples is None:
+        raise InputError("A scene needs rate_hz and samples; give both, or a built-in scene as base.")
+    given = _without_shorthands(given, Target())
+    sampling = Sampling(rate_hz, samples, False if real is None else real)
     return Scene(
         sampling,
         Dictionary.choose(sampling, band_hz, spacing_hz, frequencies_hz),
         Multipath() if channel is None else channel,
-        float_array(positions_m, "positions_m"),
+        float_array(given.get("positions_m", [[0.0, 0.0, 0.0]]), "positions_m"),
         white_noise() if noise is None else noise,
-        Target() if target is None else target,
-        float_array(mismatch, "mismatch"),
+        given.get("target", Target()),
+        float_array(given.get("mismatch", 1.0), "mismatch"),
     )
+
+
+def _without_shorthands(values: dict[str, Any], target: Target) -> dict[str, Any]:
+    """The values, with `positions_m` and a changed `target` in place of the keys that stand for those."""
+    fields = {key: value for key, value in values.items() if key not in _SHORTHANDS}
+    if len(receivers := [key for key in ("positions_m", "depths_m", "geometry") if key in values]) > 1:
+        raise InputError(f"{' and '.join(receivers)} both place the receivers; give only one.")
+    if "depths_m" in values:
+        depths_m = jnp.ravel(float_array(values["depths_m"], "depths_m"))
+        fields["positions_m"] = jnp.pad(depths_m[:, None], ((0, 0), (2, 0)))
+    if "geometry" in values:
+        require_instance("geometry", values["geometry"], str | Path, "a table's path, or else positions_m")
+        fields["positions_m"] = read_geometry(values["geometry"])
+    if changes := {key: value for key, value in values.items() if key in _TARGET_KEYS}:
+        target = values.get("target", target)
+        require_instance("target", target, Target, "Target(tones_hz)")
+        kept = {field.name: getattr(target, field.name) for field in dataclasses.fields(target)}
+        if changes.keys() & {"tones_hz", "fundamental_hz"}:
+            del kept["tones_hz"], kept["amplitudes"]
+        if "tolerance_hz" in changes:
+            del kept["doppler"]
+        fields["target"] = Target(**{key: value for key, value in kept.items() if key in _TARGET_KEYS} | changes)
+    return fields

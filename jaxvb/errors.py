@@ -12,6 +12,20 @@ class InputError(JaxvbError, ValueError):
     """A value cannot be used. The message names it and the remedy."""
 
 
+class OtherRunError(InputError):
+    """A results folder belongs to a run in which these settings `changed`."""
+
+    def __init__(self, folder: object, changed: list[str]) -> None:
+        super().__init__(folder, changed)
+        self.folder, self.changed = folder, changed
+
+    def __str__(self) -> str:
+        return (
+            f"{self.folder} holds a run with other settings or inputs ({', '.join(self.changed)}). "
+            "Choose another folder, or repeat those in its settings.json to resume."
+        )
+
+
 class NumericalError(JaxvbError, ArithmeticError):
     """A computation on valid input gave no usable number."""
 

@@ -1,6 +1,7 @@
 """`jaxvb demo`."""
 
 import itertools
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +20,8 @@ def demo(
     out: Annotated[Path | None, typer.Option(metavar="FILE.png", help="By default, a new jaxvb-demo.png.")] = None,
 ) -> None:
     """Simulate a weak target, calibrate two detectors, detect it and save a picture."""
+    if not math.isfinite(snr_db) or abs(snr_db) > 100:
+        raise InputError(f"--snr-db is {snr_db:g}; give a level from -100 to 100 dB, such as -22.")
     if out is None:
         names = (Path(f"jaxvb-demo{f'-{count}' if count > 1 else ''}.png") for count in itertools.count(1))
         out = next(name for name in names if not name.exists())

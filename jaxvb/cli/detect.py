@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from jaxvb.cli.messages import option_names
 from jaxvb.cli.progress import progress_bar
 from jaxvb.errors import InputError
 
@@ -15,6 +16,30 @@ if TYPE_CHECKING:
 
 _SEARCH, _FILES, _ARRAYS, _RUNNING = "Search", "Files and times", "Channels", "Running"
 _SHOWN = 12
+_OPTIONS = {
+    "band_hz": "--band",
+    "cues_hz": "--cue",
+    "cue_width_hz": "--cue-width",
+    "exclude_hz": "--exclude",
+    "channels": "--channel",
+    "sensitivity_db": "--sensitivity",
+    "sound_speed_m_s": "--sound-speed",
+    "rate_hz": "--rate",
+    "utc_offset_h": "--utc-offset",
+    **{
+        name: f"--{name.replace('_', '-')}"
+        for name in (
+            *("false_alarms_per_hour", "detector", "single_window", "scene", "cued", "calibrate_on", "geometry"),
+            *("variable", "time_axis", "time_pattern", "workers", "scheduler"),
+        )
+    },
+}
+_LEFT_OUT = {
+    "dropout": "dropouts",
+    "non_finite": "samples that are not numbers",
+    "clipped": "clipping that would make false lines",
+    "unreadable": "damage",
+}
 
 
 def detect(
@@ -69,10 +94,11 @@ def detect(
         str | None, Option(metavar="ADDRESS", help="A Dask cluster that can read the files.", rich_help_panel=_RUNNING)
     ] = None,
 ) -> None:
-    """Find the lines in recordings. The exit status is 1 if some of the sound could not be read."""
+    """Find the lines in recordings. The exit status is 1 if some of the sound was left out."""
     from jaxvb.recordings.run import detect as run
 
-    with progress_bar("Searching", "Repeat the command to resume.") as progress:
+    out = out.expanduser()
+    with option_names(**_OPTIONS), progress_bar("Searching", "Repeat the command to resume.") as progress:
         found = run(
             paths,
             out,
@@ -122,15 +148,21 @@ def _duration(seconds: float) -> str:
 
 
 def _report(found: "Detections", out: Path, cued: bool) -> None:
+    from jaxvb.runtime.output import one_line
+
     summary, lines = found.summary, found.lines
     noted = found.files[found.files["note"].notna()].sort_values("status", ascending=False, kind="stable")
-    for file in noted.head(_SHOWN).itertuples():
-        typer.echo(f"{'Skipped' if file.status == 'skipped' else 'Note on'} {file.file}: {file.note}.", err=True)
-    if len(noted) > _SHOWN:
-        typer.echo(f"files.csv has notes on {len(noted) - _SHOWN} more files.", err=True)
+    groups = noted.groupby(["status", "note"], sort=False)["file"].agg(["first", "size"])
+    for (status, note), first, count in groups.head(_SHOWN).itertuples():
+        names = first + f" and {count - 1} more" * (count > 1)
+        typer.echo(
+            one_line(f"{'Skipped' if status == 'skipped' else 'Note on'} {names}: {note.rstrip('.')}."), err=True
+        )
+    if len(groups) > _SHOWN:
+        typer.echo(f"files.csv has notes on {groups['size'].iloc[_SHOWN:].sum()} more files.", err=True)
     for fault, seconds in summary["left_out_channel_s"].items():
         if seconds:
-            typer.echo(f"Left out as {fault.replace('_', '-')}: {_duration(seconds)}, summed over channels.", err=True)
+            typer.echo(f"Left out for {_LEFT_OUT[fault]}: {_duration(seconds)}, summed over channels.", err=True)
     if summary["calibration_tones"]:
         typer.echo(f"Left out as SoundTrap calibration tones: {summary['calibration_tones']} lines.", err=True)
     if summary["threshold_raised_by"]:
@@ -156,6 +188,6 @@ def _report(found: "Detections", out: Path, cued: bool) -> None:
             "file",
         ]
         shown = shown.assign(bearing_deg=shown["bearing_deg"].mask(shown["bearing_ambiguous"].fillna(False)))
-        shown = shown[columns].dropna(axis=1, how="all")
+        shown = shown[columns].assign(file=shown["file"].map(one_line)).dropna(axis=1, how="all")
         typer.echo(shown.to_string(index=False, na_rep="", float_format="{:.1f}".format))
-    typer.echo(f"Results are in {out}.")
+    typer.echo(f"Results are in {out}.{'' if summary['complete'] else ' They are incomplete: not all was searched.'}")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from jaxvb.cli.messages import option_names
 from jaxvb.cli.progress import progress_bar
 
 
@@ -20,7 +21,8 @@ def study(
     from jaxvb.evaluation.study import load_study
 
     plan = load_study(file)
-    with progress_bar("Scoring trials", "Repeat the command to resume.") as progress:
+    names = option_names(workers="--workers", scheduler="--scheduler")
+    with names, progress_bar("Scoring trials", "Repeat the command to resume.") as progress:
         results = run_study(plan, out, workers=workers, scheduler=scheduler, progress=progress)
 
     from jaxvb.plots.study import plot_study
@@ -41,6 +43,6 @@ def train(
     from jaxvb.model.scene_file import load_scene
 
     loaded = load_scene(scene)
-    with progress_bar("Training", "No weights were saved.") as progress:
+    with option_names(steps="--steps"), progress_bar("Training", "No weights were saved.") as progress:
         path = train_cnn(loaded, out, cued=cued, steps=steps, progress=progress)
     typer.echo(f"The weights are in {path}")

@@ -1,5 +1,6 @@
 """The settings of a search through recordings. They are the options of `jaxvb detect`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -18,6 +19,18 @@ def _rising(band: tuple[float, float]) -> tuple[float, float]:
     return band
 
 
+def _sound_speed(speed_m_s: float) -> float:
+    if not 300 <= speed_m_s <= 2000:
+        raise ValueError("give it in metres a second, from 300 to 2000; sea water has about 1500")
+    return speed_m_s
+
+
+def _sensitivity(level_db: float) -> float:
+    if level_db and not 20 <= abs(level_db) <= 300:
+        raise ValueError("give it in dB re full scale per µPa, such as 176, or 0 for samples that are in µPa")
+    return level_db
+
+
 Band = Annotated[tuple[float, float], AfterValidator(_rising)]
 
 
@@ -32,8 +45,8 @@ class Options(Settings):
     exclude_hz: tuple[Band, ...] = ()
     channels: tuple[PositiveInt, ...] = ()
     calibrate_on: tuple[Path, ...] = ()
-    sensitivity_db: float | None = Field(None, gt=-400, lt=400)
-    sound_speed_m_s: PositiveFloat = 1500.0
+    sensitivity_db: Annotated[float, AfterValidator(_sensitivity)] | None = None
+    sound_speed_m_s: Annotated[float, AfterValidator(_sound_speed)] = 1500.0
     rate_hz: PositiveFloat | None = None
     variable: str | None = None
     time_axis: Literal[0, 1] | None = None
@@ -49,10 +62,19 @@ class Options(Settings):
     def _one_or_several(cls, value: object) -> object:
         return (value,) if isinstance(value, str | Path | int | float) else value
 
+    @pydantic.field_validator("channels")
+    @classmethod
+    def _each_once(cls, channels: tuple[int, ...]) -> tuple[int, ...]:
+        if len(set(channels)) < len(channels):
+            raise ValueError("give each channel once")
+        return channels
+
+    @pydantic.field_serializer("calibrate_on", when_used="json")
+    def _as_text(self, paths: tuple[Path, ...]) -> list[str]:
+        return [os.fsencode(path).decode(errors="backslashreplace") for path in paths]
+
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
         if self.time_pattern is not None:
             check_pattern(self.time_pattern)
-        if len(set(self.channels)) < len(self.channels):
-            raise ValueError(f"channels = {self.channels} repeats a channel; give each once")
         return self

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from jaxvb.errors import InputError, WriteError
+from jaxvb.errors import InputError, OtherRunError, WriteError
 
 SETTINGS_FILE = "settings.json"
 FORMULA_START = "'*[-=+@\t\r]"  # with any apostrophes before it, so that taking one off again is always right
@@ -86,10 +86,7 @@ def check_folder(folder: Path, settings: Mapping[str, Any]) -> bool:
             raise InputError(f"{record} is not a record of a jaxvb run; choose another folder.") from None
         changed = sorted(key for key in stored | wanted if stored.get(key) != wanted.get(key))
         if changed:
-            raise InputError(
-                f"{folder} holds a run with other settings or inputs ({', '.join(changed)}). "
-                f"Choose another folder, or repeat those in {record} to resume."
-            )
+            raise OtherRunError(folder, changed)
         return True
     if folder.is_file() or any(not entry.name.startswith(".") for entry in folder.glob("*")):
         raise InputError(f"{folder} exists and is not an empty folder; choose a new one for the results.")

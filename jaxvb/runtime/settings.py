@@ -57,7 +57,7 @@ def _problems(model: type[pydantic.BaseModel], error: pydantic.ValidationError, 
         elif problem["type"] == "missing":
             yield f"the key '{key}' is missing; add it."
         else:
-            message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+            message = problem["msg"].removeprefix("Value error, ").rstrip(".").replace("Input should", "it must")
             yield f"{key} = {problem['input']!r}: {message}." if key else f"{message}."
 
 

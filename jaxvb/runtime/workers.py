@@ -66,7 +66,9 @@ def check_workers(workers: int, scheduler: str | None) -> None:
         raise InputError(f"workers has the value {workers!r}; it must be a whole number, 1 or more.")
     check_limit("workers", workers, MAX_WORKERS, "start a Dask cluster and give its scheduler")
     if scheduler is not None and workers != 1:
-        raise InputError("Give either workers or scheduler: a cluster's size is set where it is started.")
+        raise InputError(
+            f"workers is {workers}, but a cluster's size is set where it is started; give either, not both."
+        )
     if workers == 1 and scheduler is None:
         return
     try:

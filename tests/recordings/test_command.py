@@ -1,5 +1,7 @@
 import runpy
+import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import crowsetta
@@ -45,9 +47,9 @@ def test_nothing_found_leaves_a_header_and_a_skipped_file_shows_in_the_status(tm
     ("arguments", "message"),
     [
         (["--band", 100, 1200], "Nyquist"),
-        (["--band", 800, 100], "low frequency first"),
+        (["--band", 800, 100], "--band 800 100: give the low frequency first"),
         (["--band", -100, 100], "negative"),
-        (["--false-alarms-per-hour", 0], "greater than 0"),
+        (["--false-alarms-per-hour", 0], "--false-alarms-per-hour 0: it must be greater than 0"),
         (["--false-alarms-per-hour", "nan"], "finite"),
         (["--detector", "vbemd"], "did you mean 'vb-emd'"),
         (["--channel", 2], "no channel 2"),
@@ -55,7 +57,13 @@ def test_nothing_found_leaves_a_header_and_a_skipped_file_shows_in_the_status(tm
         (["--cued"], "--scene"),
         (["--exclude", "60"], "two frequencies"),
         (["--exclude", "0-1000"], "nothing to search"),
-        (["--workers", 0], "1 or more"),
+        (["--exclude", "61-59"], "--exclude 61 59: give the low"),
+        (["--workers", 0], "--workers has the value 0"),
+        (["--sound-speed", 1.5], "--sound-speed 1.5: give it in metres a second"),
+        (["--sensitivity", 1.76, "--utc-offset", 600], "--utc-offset 600: it must be"),
+        (["--sensitivity", 1.76], "--sensitivity 1.76: give it in dB"),
+        (["--channel", 1, "--channel", 1], "--channel 1 1: give each channel once"),
+        (["--cue", 0.32, "--band", 0, 800], "not in kHz"),
         (["missing.wav"], "does not exist"),
     ],
 )
@@ -63,6 +71,34 @@ def test_bad_requests_get_a_message_and_write_nothing(tmp_path, command, argumen
     status, text = command(write(tmp_path / "a.wav", two_lines(3)), *arguments)
     assert status == 2 and message in text
     assert not (tmp_path / "out").exists()
+
+
+def test_a_changed_setting_is_named_by_its_option(tmp_path, command):
+    path = write(tmp_path / "a.wav", two_lines(3))
+    search(path, tmp_path / "out")
+    status, text = command(path, "--sensitivity", 170)
+    assert status == 2 and "(--sensitivity)" in text
+
+
+def test_version_and_examples(monkeypatch, capsys):
+    for arguments, expected in (
+        (["--version"], f"jaxvb {version('jaxvb')}"),
+        (["detect", "--help"], "jaxvb detect array/"),
+    ):
+        monkeypatch.setattr(sys, "argv", ["jaxvb", *arguments])
+        with pytest.raises(SystemExit, match="0"):
+            main()
+        assert expected in capsys.readouterr().out
+
+
+def test_only_our_own_words_reach_the_terminal(tmp_path):
+    path = write(tmp_path / "in" / "a.mp3", two_lines(8, 8000), 8000)  # its decoder complains of a cut
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    write(tmp_path / "in" / "鯨.wav", two_lines(5))  # and the picture's font lacks this letter
+    program = [sys.executable, "-c", "from jaxvb.cli.app import main; main()"]
+    run = subprocess.run([*program, "detect", path.parent, "--out", tmp_path / "out"], capture_output=True, text=True)
+    (message,) = run.stderr.splitlines()
+    assert run.returncode == 1 and message.startswith("Note on a.mp3: cut short")
 
 
 def test_raven_counts_exact_durations_and_no_gaps(tmp_path):

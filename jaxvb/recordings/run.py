@@ -93,7 +93,7 @@ def _search(
                 progress(offset_s + span.stop_s, survey.offsets_s[-1])
 
     lines = tables.without_lone_harmonics(collector.lines)
-    files = survey.files_table(collector.damaged)
+    files = survey.files_table(collector.losses, collector.suspicions)
     summary = header | _summary(survey, collector, files)
     if not growing:
         return Detections(lines, files, summary, overview, collector.take_points)

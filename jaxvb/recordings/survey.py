@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -105,16 +105,18 @@ class Survey:
         ]
         return Overview(raster, sums, np.array(self.offsets_s), np.array(labels))
 
-    def files_table(self, damaged: set[Path]) -> pd.DataFrame:
+    def files_table(self, lost: Mapping[Path, set[str]], suspicions: Mapping[Path, set[str]]) -> pd.DataFrame:
+        """`lost` and `suspicions` say why sound of a file was, or may have been, left out of the search."""
         rows: dict[Path, dict[str, Any]] = {}
         for number, stretch in enumerate(self.stretches, 1):
             plan = self.plans[form_of(stretch)]
             unmatched = _unmatched_files(stretch)
             for path in (piece.file.path for piece in stretch.all_pieces):
-                losses = ["parts of it are damaged, and are left out"] * (path in damaged)
+                losses = sorted(lost.get(path, ()))
                 losses += ["its end is left out, since another hydrophone's files stop sooner"] * (path in unmatched)
                 if path not in rows:
-                    rows[path] = _file_row(self.files[path], number, losses, list(_remarks(plan, stretch)))
+                    remarks = [*sorted(suspicions.get(path, ())), *_remarks(plan, stretch)]
+                    rows[path] = _file_row(self.files[path], number, losses, remarks)
         rows |= {path: _file_row(timed, None, [], []) for path, timed in self.files.items() if path not in rows}
         rows |= {path: {"status": "skipped", "note": cause} for path, cause in self.skipped.items()}
         table = pd.DataFrame(

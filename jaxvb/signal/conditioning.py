@@ -69,8 +69,9 @@ class Conditioner:
         offset = np.result_type(column.dtype, np.float32).type(self.offsets[index] / block_unit)
         scale = block_unit / (self.unit or block_unit)
         with np.errstate(over="ignore", invalid="ignore"):  # only in ticks with faults
-            if scale == 1:
-                np.subtract(column, offset, out=out)
+            if scale == 1 and offset.dtype == out.dtype:
+                out[:] = column
+                out -= offset
             else:
                 np.multiply(column - offset, np.float64(scale), out=out)
         for tick in np.flatnonzero(~usable | (gains != 1)):

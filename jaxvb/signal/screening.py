@@ -9,6 +9,7 @@ from jaxvb.signal.clipping import clipping_gain, piles_up
 TICKS_PER_S = 8
 _LEAST_RAMP_SAMPLES = 24  # noise does not rise or fall this many times in a row
 _LEAST_FLAT_SAMPLES = 5
+_LONGEST_SCRAP_TICKS = 3 * TICKS_PER_S
 
 
 class Fault(IntEnum):
@@ -33,24 +34,53 @@ def screen(samples: np.ndarray, edges: np.ndarray, channels: int) -> tuple[np.nd
     faults[~(np.isfinite(highest) & np.isfinite(lowest))] = Fault.NON_FINITE
     _mark_fills(samples, edges, highest, lowest, faults)
     gains = np.ones(len(faults), np.float32)
-    for first in range(0, len(faults), TICKS_PER_S):
-        ticks = first + np.flatnonzero(faults[first : first + TICKS_PER_S] == Fault.NONE)
-        if len(ticks) < 2:
-            continue
-        rails = highest[ticks].max(), lowest[ticks].min()
-        # Unclipped sound seldom reaches the same extreme twice, which spares most seconds the count.
-        if max(np.count_nonzero(highest[ticks] == rails[0]), np.count_nonzero(lowest[ticks] == rails[1])) < 2:
-            continue
-        second = np.concatenate([samples[edges[tick] : edges[tick + 1]] for tick in ticks])
-        top, bottom = (float(rail) if piles_up(second, rail) else None for rail in rails)
-        if top is not None or bottom is not None:
-            gain = clipping_gain(second, top, bottom, len(ticks) / TICKS_PER_S, channels)
-            if gain is None:
-                faults[ticks] = Fault.CLIPPED
-            else:
-                gains[ticks] = gain
+    usable = faults == Fault.NONE
+    tops, bottoms = (_rails(samples, edges, usable, extremes, sign) for extremes, sign in ((highest, 1), (lowest, -1)))
+    for second in tops.keys() | bottoms.keys():
+        ticks = _ticks_of(second, usable)
+        part = _samples_of(ticks, samples, edges)
+        gain = clipping_gain(part, tops.get(second), bottoms.get(second), len(ticks) / TICKS_PER_S, channels)
+        if gain is None:
+            faults[ticks] = Fault.CLIPPED
+        else:
+            gains[ticks] = gain
+    # Scraps between clipped seconds would chop a loud line into sidebands.
+    clipped = np.flatnonzero(faults == Fault.CLIPPED)
+    for place in np.flatnonzero((np.diff(clipped) > 1) & (np.diff(clipped) <= _LONGEST_SCRAP_TICKS + 1)):
+        scrap = faults[clipped[place] : clipped[place + 1]]
+        scrap[scrap == Fault.NONE] = Fault.CLIPPED
     with np.errstate(over="ignore", invalid="ignore"):
         return faults, highest.astype(float) - lowest, gains
+
+
+def _ticks_of(second: int, usable: np.ndarray) -> np.ndarray:
+    first = second * TICKS_PER_S
+    return first + np.flatnonzero(usable[first : first + TICKS_PER_S])
+
+
+def _samples_of(ticks: np.ndarray, samples: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return np.concatenate([samples[edges[tick] : edges[tick + 1]] for tick in ticks])
+
+
+def _rails(
+    samples: np.ndarray, edges: np.ndarray, usable: np.ndarray, extremes: np.ndarray, sign: int
+) -> dict[int, float]:
+    """For each second that clips on this side, the value at which it does."""
+    signed = np.where(usable, sign * extremes.astype(float), -np.inf)
+    peaks = np.append(signed, [-np.inf] * (-len(signed) % TICKS_PER_S)).reshape(-1, TICKS_PER_S)
+    tops = peaks.max(axis=1)
+    rails = {}
+    # A few clipped samples a second do not show as a pile, but can make lines. Those of all seconds together do.
+    # Unclipped sound seldom reaches the same extreme in several ticks, which spares it the count.
+    if usable.any() and np.count_nonzero(peaks == tops.max()) > 2:
+        rail = sign * float(tops.max())
+        if piles_up(_samples_of(np.flatnonzero(usable), samples, edges), rail):
+            rails = dict.fromkeys(np.flatnonzero(tops == tops.max()).tolist(), rail)
+    for second in np.flatnonzero(((peaks == tops[:, None]).sum(axis=1) > 1) & np.isfinite(tops)).tolist():
+        rail = sign * float(tops[second])
+        if second not in rails and piles_up(_samples_of(_ticks_of(second, usable), samples, edges), rail):
+            rails[second] = rail
+    return rails
 
 
 def _mark_fills(

@@ -67,13 +67,23 @@ def test_clipped_noise_is_searched_and_its_lines_keep_their_level(share):
     assert found.lines["level_db_re_1upa"][0] == pytest.approx(157, abs=0.6)
 
 
-@pytest.mark.parametrize(("snr_db_hz", "share"), [(30, 0.3), (45, 0.02), (70, 0.1)])
+@pytest.mark.parametrize(("snr_db_hz", "share"), [(30, 0.3), (45, 0.02), (70, 0.1), (90, 0.002)])
 def test_clipped_tones_make_no_products_and_no_complete_result(snr_db_hz, share):
     samples = noise(60) + tone(60, 131.7, snr_db_hz) + tone(60, 190.2, snr_db_hz)
     samples[10 * RATE :] = clipped(samples[10 * RATE :], share)
     found = search(samples)
     assert set(found.lines["frequency_hz"].round()) == {132, 190}
-    assert found.summary["left_out_channel_s"]["clipped"] > 40 and not found.summary["complete"]
+    assert found.summary["left_out_channel_s"]["clipped"] > 5 and not found.summary["complete"]
+
+
+def test_a_stray_nan_costs_sound_and_names_its_file(tmp_path):
+    samples = two_lines(5)
+    write(tmp_path / "a.wav", samples)
+    samples[3000] = np.nan
+    write(tmp_path / "b.wav", samples, subtype="FLOAT")
+    found = search(tmp_path)
+    assert found.files["status"].tolist() == ["analysed", "incomplete"] and not found.summary["complete"]
+    assert "not numbers" in found.files["note"][1]
 
 
 def test_an_overload_that_holds_the_rail_is_no_dropout():

@@ -1,6 +1,7 @@
 """Collecting the findings of segments, in order, into the result of a run."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -25,6 +26,7 @@ FORMAT, FORMAT_VERSION = "jaxvb detections", 1
 LINES_FILE, TRACKS_FILE, FILES_FILE = "detections.csv", "tracks.csv", "files.csv"
 SUMMARY_FILE, OVERVIEW_FILE = "summary.json", "overview.npz"
 RAVEN_FILE = "detections.Table.1.selections.txt"
+_LOSSES = {Fault.CLIPPED: "clipping that would make false lines", Fault.NON_FINITE: "samples that are not numbers"}
 
 
 @dataclass(frozen=True)
@@ -89,16 +91,29 @@ class Collector:
         self.points: list[np.ndarray] = []
         self.analysed_s, self.calibration_tones = 0.0, 0
         self.fault_s = np.zeros(len(Fault))
-        self.damaged: set[Path] = set()
+        self.losses: dict[Path, set[str]] = defaultdict(set)  # why sound of each file was left out
+        self.suspicions: dict[Path, set[str]] = defaultdict(set)  # where a segment's loss may lie in several files
 
     def add(self, plan: Plan, stretch: Stretch, span: Span, findings: Findings, offset_s: int = 0) -> None:
         self.analysed_s += findings.analysed_s
         self.fault_s += findings.fault_s.sum(axis=0)
-        self.damaged.update(map(Path, findings.damaged))
+        self._note_losses(stretch, span, findings)
         if self.overview:
             self.overview.add_picture(offset_s + span.start_s + span.new_s, findings.picture)
         self.stitcher.add(span, findings.tracks)
         self.settle(plan, stretch, span.stop_s - OVERLAP_S, offset_s)
+
+    def _note_losses(self, stretch: Stretch, span: Span, findings: Findings) -> None:
+        for path in map(Path, findings.damaged):
+            self.losses[path].add("parts of it are damaged, and are left out")
+        start, stop = (round(time_s * stretch.rate_hz) for time_s in (span.start_s + span.new_s, span.stop_s))
+        for cause in (cause for fault, cause in _LOSSES.items() if findings.fault_s[:, fault].any()):
+            paths = {piece.file.path for part in (stretch, *stretch.beside) for _, piece in part.between(start, stop)}
+            for path in paths:
+                if len(paths) == 1:
+                    self.losses[path].add(f"parts of it are left out for {cause}")
+                else:
+                    self.suspicions[path].add(f"parts of it, or of the files around it, are left out for {cause}")
 
     def settle(self, plan: Plan, stretch: Stretch, next_start_s: float, offset_s: int = 0) -> None:
         """Take in what no later segment can change. With an infinite `next_start_s`, end the stretch."""
@@ -130,7 +145,7 @@ class Collector:
     @property
     def searched_all(self) -> bool:
         """Whether there was sound, and none was left out. A dropout holds none."""
-        return self.analysed_s > 0 and not self.fault_s[[Fault.NON_FINITE, Fault.CLIPPED, Fault.UNREADABLE]].any()
+        return self.analysed_s > 0 and not self.fault_s[[*_LOSSES, Fault.UNREADABLE]].any()
 
     @property
     def time_record(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -87,7 +88,7 @@ def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray]:
     path = path.expanduser()
     if path.is_file():
         check_limit(f"bytes in {path}", path.stat().st_size, MAX_TABLE_BYTES, "give the geometry table")
-    header, rows = _find_table(read_text(path), path)
+    header, rows = _find_table(unicodedata.normalize("NFKC", read_text(path)), path)
 
     def column(index: int) -> np.ndarray:
         return np.array([_number(row, index, header[index], path) for row in rows])
@@ -99,6 +100,7 @@ def _read_table(path: Path) -> tuple[np.ndarray, np.ndarray]:
     channels = _recorded_channels(channels, tracks, files, path)
     order = np.argsort(channels)
     axes = _axis_columns(header, path)
+    _refuse_mixed_marks(rows, [index for index, _ in axes.values()], path)
     if len(axes) < 3:
         _refuse_unread_numbers(
             header, rows, {*channel_columns, *file_columns, *(index for index, _ in axes.values())}, path
@@ -141,6 +143,13 @@ def _is_axis(title: str) -> bool:
     return any(word in _AXES for word in _words(title)[:1])
 
 
+def _is_remark(cells: list[str]) -> bool:
+    """A comment, or a row that a spreadsheet has summed up."""
+    return cells[0].startswith(("#", "```")) or any(
+        cell.lower() in ("total", "sum", "mean", "average") for cell in cells
+    )
+
+
 def _find_table(text: str, path: Path) -> tuple[list[str], list[Row]]:
     """The header, under whichever separator reveals one, and the rows below it."""
     for separator in ",;\t| ":
@@ -153,7 +162,7 @@ def _find_table(text: str, path: Path) -> tuple[list[str], list[Row]]:
         for start, (_, header) in enumerate(lines):
             if _column(header, _CHANNEL_NAMES + _TRACK_NAMES) is None or not any(map(_is_axis, header)):
                 continue
-            rows = [row for row in lines[start + 1 :] if row[1] != header and not row[1][0].startswith("#")]
+            rows = [row for row in lines[start + 1 :] if row[1] != header and not _is_remark(row[1])]
             if not rows:
                 raise InputError(f"{path} has a header but no receivers; add one row for each channel.")
             for number, cells in rows:
@@ -187,6 +196,10 @@ def _axis_columns(header: list[str], path: Path) -> dict[int, tuple[int, float]]
 
 
 def _parse(cell: str) -> float:
+    # A mark that groups thousands is plain where it is a space, or where another mark follows it.
+    grouped = re.fullmatch(r"[-+\N{MINUS SIGN}]?\d{1,3}(?:([,.' ])\d{3})(?:\1\d{3})*((?!\1)[.,]\d+)?", cell)
+    if grouped and (grouped[2] or grouped[1] in "' " or cell.count(grouped[1]) > 1):
+        cell = cell.replace(grouped[1], "")
     try:
         return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
@@ -199,6 +212,18 @@ def _number(row: Row, index: int, title: str, path: Path) -> float:
     if not math.isfinite(value := _parse(cell)):
         raise InputError(f"{path}, line {line}: '{title}' is {cell!r}; write a plain number, or remove the row.")
     return value
+
+
+def _refuse_mixed_marks(rows: list[Row], columns: list[int], path: Path) -> None:
+    """Beside 0.5, 1,200 may mean twelve hundred, and so may 1.200 beside 0,5."""
+    cells = [(line, cells[index]) for line, cells in rows for index in columns if index < len(cells)]
+    marks = {match[0] for _, cell in cells if (match := re.search(r"[.,](?=\d+$)", cell))}
+    for line, cell in cells if len(marks) > 1 else ():
+        if re.fullmatch(r"\D?[1-9]\d{0,2}[.,]\d{3}", cell):
+            raise InputError(
+                f"{path}, line {line}: {cell!r} could be a decimal or a number of thousands; "
+                "use one decimal mark throughout, and none between thousands."
+            )
 
 
 def _refuse_unread_numbers(header: list[str], rows: list[Row], read: set[int | None], path: Path) -> None:

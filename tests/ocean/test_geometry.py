@@ -31,6 +31,11 @@ def test_tables_as_users_save_them(tmp_path, text):
     np.testing.assert_allclose(read(tmp_path, text), POSITIONS)
 
 
+@pytest.mark.parametrize("number", ["1,200.5", "1.200,5", "1\xa0200,5", "１２００．５"])
+def test_grouped_digits_and_a_total_row(tmp_path, number):
+    assert read(tmp_path, f"name;channel;z\na;1;{number}\nb;2;7\nTotal;3;1207\n")[:, 2].tolist() == [1200.5, 7]
+
+
 def test_a_vertical_line_needs_only_depths(tmp_path):
     assert read(tmp_path, "channel,depth,name\n1,20,top\n2,22,low\n").tolist() == [[0, 0, 20], [0, 0, 22]]
 
@@ -53,6 +58,7 @@ def test_map_coordinates_keep_their_centimetres_in_single_precision(tmp_path):
         ("channel,x,y,z (fathoms)\n1,0,0,1\n2,1,0,2\n", "fathoms"),
         ("channel,x,y,z,depth\n1,0,0,1,9\n", "one axis twice"),
         ("channel,track,z\n1,1,1\n2,0,2\n3,0,3\n", "'file' column"),
+        ('channel,z\n1,0.5\n2,"1,200"\n', "line 3: '1,200' could be"),
         ("channel,x,y,z\n1,0,0,0\n2,0,0,0\n", "same point"),
     ],
 )

@@ -47,6 +47,12 @@ def line(seconds=20, rate=RATE, start_s=0, seed=0):
         ("20230501T123005Z-0300", True),
         ("20230501_123005_384kHz", False),
         ("20230501_123005_123.5V", False),
+        ("2023-5-1 at 12.30.05 PM", False),
+        ("1_May_2023_2.30.05pm (UTC+2)", True),
+        ("S20230501T223005000000+1000", True),
+        ("20230501_133005_+0100", True),
+        ("GOM_10_03_1_230501_123005", False),
+        ("23-05-01_12-30-05", False),
         ("644FB0CD", True),
         ("node_1682944205000", True),
     ],
@@ -83,6 +89,7 @@ def test_fractions_patterns_and_non_times():
     assert start("buoy7_01052023-123005", "%d%m%Y-%H%M%S") == NOON
     assert start("20230501-1230") == start("202305011230") == NOON.replace(second=0)
     assert start("05-21-2023_123005") == start("21052023_123005") == NOON.replace(day=21)
+    assert start("2023-05-01_12.30.05AM") == NOON.replace(hour=0)
     assert start("run_230501123005", "%Y%m%d%H%M%S") is None
     with pytest.raises(InputError, match="%Q"):
         search(line(), time_pattern="%Y%Q")

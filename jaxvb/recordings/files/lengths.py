@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -51,18 +52,25 @@ class Length:
 
 def read_header(path: Path) -> Header:
     cause = ""
-    # libsndfile refuses a CAF file that is shorter than its header says.
-    for view in (AS_IT_IS, View(endless=True)):
+    for view in _views(path):
         try:
             with decoding(path, view) as (sound, file):
                 form = sound.samplerate, sound.channels, sound.frames, sound.format, sound.subtype, sound.endian
                 return Header(*form, sound.comment, sound.extra_info, file.seek(0, io.SEEK_CUR), view)
         except soundfile.LibsndfileError as error:
             cause = cause or error.error_string.rstrip(".")
-        with path.open("rb") as raw:
-            if raw.read(4) != b"caff":
-                break
     raise InputError(f"it is not a sound file that can be read ({cause})")
+
+
+def _views(path: Path) -> Iterator[View]:
+    """libsndfile refuses a CAF file that is shorter than its header says, or whose length was never filled in."""
+    yield AS_IT_IS
+    with path.open("rb") as raw:
+        start = raw.read(2**16)
+    if start.startswith(b"caff"):
+        if (size_at := start.find(b"data" + b"\xff" * 8) + 4) >= 4:
+            yield View(patch=(size_at, (path.stat().st_size - size_at - 8).to_bytes(8, "big")))
+        yield View(endless=True)
 
 
 def measure(path: Path, header: Header) -> Length:
@@ -72,7 +80,7 @@ def measure(path: Path, header: Header) -> Length:
         return _flac_length(path, header)
     if header.kind == "MP3":
         return _mp3_length(path, header)
-    frames, _ = _decode_all(path, header.view)
+    frames, *_ = _decode_all(path, header.view)
     if header.kind == "OGG" and (fault := _ogg_fault(path)):
         return Length(frames, header.view, f"{fault}; {frames / header.rate_hz:.1f} s decode", True)
     if frames < header.frames or _missing_bytes(header.log) > 8:
@@ -157,17 +165,17 @@ def _flac_length(path: Path, header: Header) -> Length:
     return _compared(header, good, view)
 
 
-def _decode_all(path: Path, view: View) -> tuple[int, int]:
-    """The frames that decode from the start, and the bytes that the decoder did not get to."""
-    frames = 0
+def _decode_all(path: Path, view: View) -> tuple[int, int, bool]:
+    """The frames that decode from the start, the bytes that the decoder did not get to, and whether it failed."""
+    frames, failed = 0, False
     with decoding(path, view) as (sound, file):
         block = np.empty((4 * _MP3_FRAME, sound.channels), np.float32)
         try:
             while count := sound.buffer_read_into(block, "float32"):
                 frames += count
         except soundfile.LibsndfileError:
-            pass
-        return frames, path.stat().st_size - file.tell()
+            failed = True
+        return frames, path.stat().st_size - file.tell(), failed
 
 
 def _mp3_length(path: Path, header: Header) -> Length:
@@ -180,16 +188,19 @@ def _mp3_length(path: Path, header: Header) -> Length:
         raw.seek(title_bytes)
         tag = re.search(b"Xing|Info", raw.read(4096))
         raw.seek(max(0, path.stat().st_size - 4096))
-        has_trailer = b"APETAGEX" in raw.read()
+        end = raw.read()
     view = View(endless=True, patch=tag and (title_bytes + tag.start(), bytes(4)))
-    frames, unread_bytes = _decode_all(path, view)
-    if tag and header.frames <= frames <= header.frames + _MP3_PADDING and unread_bytes <= 4096:
-        return Length(header.frames)
+    frames, unread_bytes, failed = _decode_all(path, view)
+    has_trailer = b"APETAGEX" in end or b"LYRICS" in end or not any(end[-512:])  # tags or padding, and no sound
     if unread_bytes > 4096 and not has_trailer:
         return Length(frames, view, f"damaged: only its first {frames / header.rate_hz:.1f} s decode", True)
-    return (
-        _compared(header, frames, view) if tag and abs(frames - header.frames) > _MP3_PADDING else Length(frames, view)
-    )
+    if tag and abs(frames - header.frames) > _MP3_PADDING:
+        return _compared(header, frames, view)
+    if tag and frames >= header.frames:
+        return Length(header.frames)
+    if failed and not has_trailer:
+        return Length(frames, view, f"cut short inside a frame: {frames / header.rate_hz:.1f} s decode", True)
+    return Length(frames, view)
 
 
 def _ogg_fault(path: Path) -> str:

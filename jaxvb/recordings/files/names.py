@@ -15,20 +15,25 @@ from datetime import UTC, datetime, timedelta, timezone
 from jaxvb.errors import InputError
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_YEAR, _SHORT_YEAR, _DAY = r"(?P<year>(?:19[5-9]|20[0-6])\d)", r"(?P<short>\d\d)", r"(?P<day>\d\d)"
+_YEAR, _SHORT_YEAR = r"(?P<year>(?:19[5-9]|20[0-6])\d)", r"(?P<short>\d\d)"
+_PART = r"(?:\d\d|(?<![^\W_Tt])\d(?=[-_.: h]))"  # between marks, it needs no leading zero
+_DAY = rf"(?P<day>{_PART})"
 _WORD = rf"(?P<word>(?i:(?:{'|'.join(_MONTHS)})[a-z]*))"
-_MONTH = rf"(?:(?P<month>\d\d)|{_WORD})"
+_MONTH = rf"(?:(?P<month>{_PART})|{_WORD})"
 _MARK = r"(?P<mark>[-_. ]?)"
 _GAP = r"(?P<gap>(?:[\W_]{0,3}(?:at|[Tth])?[\W_]?))"
-_CLOCK = r"(?P<hour>\d\d)(?:[hH]|(?P<colon>[-_.: ]?))(?P<minute>\d\d)"
+_CLOCK = r"(?P<hour>\d\d|(?<!\d)\d(?=[.:h]|[-_]\d\d[-_]\d\d(?!\d)))(?:[hH]|(?P<colon>[-_.: ]?))(?P<minute>\d\d)"
 _SECOND = r"(?:[mM]|(?P=colon))(?P<second>\d\d)[sS]?"
 _TAIL = (
-    r"(?P<fraction>[.,]\d{1,9}(?![\d.]|[A-Ya-y]{1,2}\b)|_\d{3}(?![\d.]|(?!UTC)[A-Ya-z])|\d{3}(?=Z))?(?!\d)"
-    r"(?P<utc>[_ -]?(?:UTC|GMT|utc|Z|z)(?![A-Za-z]))?"
-    r"(?P<offset>(?(utc)(?<![Zz])[+-]\d\d?|(?:\+\d\d|-\d\d(?=:?\d\d)))(?:(?::|(?<=\+\d\d)[_-])?(?:00|30|45))?(?!\d))?"
+    r"(?P<fraction>[.,]\d{1,9}(?![\d.]|[A-Ya-y]{1,2}\b)|_\d{3}(?![\d.]|(?!UTC)[A-Ya-z])|\d{3}|\d{6})?(?!\d)"
+    r"(?:[\s_]?(?P<half>[AaPp])[Mm](?![^\W_]))?"
+    r"(?P<utc>[-_ (]{0,2}(?:UTC|GMT|utc|Z|z)(?![A-Za-z]))?"
+    r"(?P<offset>(?(utc)(?<![Zz])[+-]\d\d?|(?:[_ ]?\+\d\d|[_ ]?-\d\d(?=:?\d\d)))"
+    r"(?:(?::|(?<=\+\d\d)[_-])?(?:00|30|45))?(?!\d))?"
 )
 _YEAR_FIRST = [f"{_YEAR}{_MARK}{_MONTH}(?P=mark){_DAY}", rf"{_YEAR}{_MARK}(?P<ordinal>\d{{3}})(?=\D)"]
 _YEAR_LAST = [f"{_DAY}{_MARK}{_MONTH}(?P=mark){_YEAR}", f"{_MONTH}{_MARK}{_DAY}(?P=mark){_YEAR}"]
+_COMPACT = rf"{_SHORT_YEAR}(?P<month>\d\d){_DAY}"
 _SHORT = f"{_SHORT_YEAR}{_MARK}{_MONTH}(?P=mark){_DAY}"
 
 
@@ -40,11 +45,12 @@ def _forms(dates: list[str], seconds: str) -> list[re.Pattern[str]]:
 _RANKS = [
     _forms(_YEAR_FIRST, _SECOND),
     _forms(_YEAR_LAST, _SECOND),
-    _forms([_SHORT], _SECOND) + _forms(_YEAR_FIRST[:1], "[mM]?"),
+    _forms([_COMPACT], _SECOND) + _forms(_YEAR_FIRST[:1], "[mM]?"),
+    _forms([_SHORT], _SECOND),
     _forms(_YEAR_LAST, "[mM]?"),
 ]
-_SOUNDTRAP = re.compile(rf"(?:(?<=\d{{3}}\.)|(?<=\d{{4}}_)){_SHORT_YEAR}(?P<month>\d\d){_DAY}{_CLOCK}{_SECOND}{_TAIL}")
-_LOOKS_LIKE_TIME = re.compile(r"\d{6}|\d{1,4}([-_.:])\d\d\1\d{2,4}[\W_T]\d\d")
+_SOUNDTRAP = re.compile(rf"(?:(?<=\d{{3}}\.)|(?<=\d{{4}}_)){_COMPACT}{_CLOCK}{_SECOND}{_TAIL}")
+_LOOKS_LIKE_TIME = re.compile(r"\d{6}|\d{1,4}([-_.: ])(?:\d\d?|[A-Za-z]{3,9})\1\d{1,4}[\W_T]+\d\d?[\W_]?\d\d")
 _FIELDS = {"Y": r"(?:19|20)\d\d", "j": r"\d{3}", "f": r"\d{1,6}", **dict.fromkeys("ymdHMS", r"\d\d")}
 GIVE_PATTERN = "give --time-pattern"
 
@@ -86,6 +92,8 @@ def _by_form(stem: str, form: re.Pattern[str]) -> Iterator[Stamp]:
     while match := form.search(stem, position):
         position = match.start() + 1  # a serial number may have passed for the date
         parts = match.groupdict()
+        if (parts["fraction"] or "").isdigit() and not (parts.get("year") and parts.get("second")):
+            continue  # only a full date and clock make so long a number a time
         with suppress(ValueError):
             stamp = _finished(_clock_time(parts), match)
             if parts.get("short") and form is not _SOUNDTRAP and not stamp.doubt:
@@ -114,7 +122,9 @@ def _order_doubt(parts: dict[str, str]) -> str:
 def _finished(start: datetime, match: re.Match[str]) -> Stamp:
     """The stamp, with the fraction of a second and the time zone that follow the clock."""
     start += timedelta(seconds=float("0." + (match["fraction"] or "0").lstrip("._,")))
-    stop, doubt, offset = match.end(), "", match["offset"]
+    stop, doubt, offset = match.end(), "", (match["offset"] or "").lstrip("_ ")
+    if match["half"] and 1 <= start.hour <= 12:
+        start = start.replace(hour=start.hour % 12 + 12 * (match["half"] in "Pp"))
     if match["utc"]:
         start = start.replace(tzinfo=UTC)
     if offset:
@@ -128,6 +138,10 @@ def _finished(start: datetime, match: re.Match[str]) -> Stamp:
             doubt = "" if is_sure else f"the '{offset}' in its name is read as an offset from UTC"
         else:
             stop = match.start("offset")
+    elif (
+        not match["utc"] and match.groupdict().get("gap") == "T" and re.match(r"-(0[3-9]|1[0-2])$", match.string[stop:])
+    ):
+        doubt = "the last number in its name is not taken for an offset from UTC; if it is one, give --utc-offset"
     return Stamp(start, (match.start(), stop), doubt)
 
 

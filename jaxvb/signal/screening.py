@@ -96,6 +96,11 @@ def _mark_fills(
         length = max(stop - start, _LEAST_RAMP_SAMPLES)
         if _is_ramp(samples[start : start + length]) or _is_ramp(samples[max(stop - length, 0) : stop]):
             faults[tick] = Fault.DROPOUT
+    if (zeroed := finite & ~flat & ((lowest == 0) | (highest == 0))).any():
+        # Zeros that lie far outside sound on an offset are a fill, however few they are.
+        low, high = (float(np.median(extremes[finite & ~flat])) for extremes in (lowest, highest))
+        if max(low, -high) > 2 * (high - low):
+            faults[zeroed] = Fault.DROPOUT
     if not flat.any():
         return
     faults[flat] = Fault.DROPOUT

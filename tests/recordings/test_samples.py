@@ -50,6 +50,14 @@ def test_a_gap_filled_with_a_straight_line_is_a_dropout(rise, store):
     assert found.summary["left_out_channel_s"]["dropout"] == 8 and found.summary["complete"]
 
 
+def test_a_few_zeros_in_sound_on_an_offset_are_a_dropout():
+    samples = two_lines() + 1e6
+    samples[10 * RATE + 20 : 10 * RATE + 80] = 0
+    found = search(samples)
+    assert_two_lines(found)
+    assert found.summary["left_out_channel_s"]["dropout"] == 0.125
+
+
 def test_a_steep_swell_is_no_straight_line():
     found = search(two_lines() + 3000 * np.sin(2 * np.pi * 0.2 * np.arange(30 * RATE) / RATE))
     assert found.summary["analysed_s"] == 30

@@ -36,8 +36,10 @@ from .model.scene import forward_operator as forward_operator
 from .model.scene import make_scene as make_scene
 from .model.scene_file import load_scene as load_scene
 from .model.signature import Signature as Signature
+from .model.simulation import draw_lines as draw_lines
 from .model.simulation import draw_trial as draw_trial
 from .model.simulation import simulate as simulate
+from .model.simulation import to_snr_db as to_snr_db
 from .model.target import Target as Target
 from .plots.ambiguity import plot_ambiguity as plot_ambiguity
 from .plots.lofargram import plot_lofargram as plot_lofargram

@@ -89,6 +89,13 @@ class Scene(eqx.Module):
         require("mismatch", self.mismatch, lambda value: value >= 0, "zero or more")
         reach = self.doppler_reach
         require("The Doppler factor ν", reach, lambda value: value <= MAX_DOPPLER, f"within ±{MAX_DOPPLER}")
+        reach = self.frequency_reach
+        require(
+            "The share of its frequency by which a tone can move",
+            reach,
+            lambda value: value < 1,
+            "below 1: lower walk_hz_sqrt_s or drift_hz_s, or shorten the window",
+        )
         nyquist_hz = self.sampling.rate_hz / 2
         below_nyquist = f"below the Nyquist frequency, {nyquist_hz:g} Hz: lower it or raise the rate"
         require("The band's top", self.dictionary.high_hz, lambda high: high < nyquist_hz, below_nyquist)
@@ -186,6 +193,11 @@ class Scene(eqx.Module):
     def doppler_reach(self) -> float:
         """The largest |ν| that the target's prior allows."""
         return self.concrete().target.doppler.reach(PRIOR_REACH)
+
+    @property
+    def frequency_reach(self) -> float:
+        """The share of its frequency by which Doppler, walk and drift together can move a tone."""
+        return self.doppler_reach + self.concrete().target.wander_reach(self.sampling.duration_s, PRIOR_REACH)
 
     @property
     def channel_dimension(self) -> int:

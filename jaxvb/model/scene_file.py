@@ -88,6 +88,7 @@ _REPLACES = {
     "frequencies_hz": ("band_hz", "spacing_hz"),
     "band_hz": ("frequencies_hz",),
     "tones_hz": ("amplitudes",),
+    "fundamental_hz": ("tones_hz", "amplitudes"),
     "doppler": ("tolerance_hz",),
     "tolerance_hz": ("doppler",),
     **dict.fromkeys(_Receivers.model_fields, tuple(_Receivers.model_fields)),

@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Inexact, PRNGKeyArray
 
 from jaxvb.errors import InputError, NumericalError, check_limit
+from jaxvb.model.emission import Emission, draw_emission, knot_times_s, waveform
 from jaxvb.model.scene import Scene, require_scene
 from jaxvb.model.whitening import atoms
-from jaxvb.numerics.checks import is_traced, require, require_count, require_instance
+from jaxvb.numerics.checks import float_array, is_traced, numbers, require, require_count, require_instance
 from jaxvb.numerics.xla.phasor import phasor, power
 from jaxvb.runtime.batching import map_chunks
 
@@ -31,6 +32,14 @@ class Trial(NamedTuple):
     def window(self, snr_db: Float[ArrayLike, ""]) -> Inexact[Array, "receiver time"]:
         """SNR is received power per sample, averaged over receivers, over the noise's whole variance."""
         return self.noise + 10 ** (snr_db / 20) * self.signal
+
+
+class TrueLines(NamedTuple):
+    """Frequencies are straight between `times_s`, from the first sample. An absent tone's amplitude is 0."""
+
+    times_s: Float[Array, " knot"]
+    frequencies_hz: Float[Array, "tone knot"]
+    amplitudes: Float[Array, " tone"]
 
 
 def require_seed(name: str, value: Any) -> None:
@@ -54,24 +63,60 @@ def draw_noise(key: PRNGKeyArray, scene: Scene) -> Inexact[Array, "receiver time
     return scene.noise.sample(jax.random.fold_in(key, 0), scene.sampling, scene.positions_m)
 
 
-def draw_trial(key: PRNGKeyArray | int, scene: Scene) -> Trial:
-    """Noise, a Doppler factor, an environment and the tones' phases, all from their priors."""
-    key = _as_key(key)
+def _draw_source(key: PRNGKeyArray, scene: Scene) -> tuple[Emission, Float[Array, " dimension"]]:
     require_scene(scene)
-    target, tones_hz = scene.target, np.array(scene.target.tones_hz)
-    if not target.tones_hz:
+    if not scene.target.tones_hz:
         raise InputError("The scene's target has no tones to simulate; give it tones_hz.")
     standard = jax.random.normal(jax.random.fold_in(key, 1), (1 + scene.channel_dimension,), jnp.float32).astype(float)
+    doppler = scene.target.doppler.from_standard(standard[0])
+    return draw_emission(jax.random.fold_in(key, 3), scene.target, scene.sampling, doppler), standard[1:]
+
+
+def draw_trial(key: PRNGKeyArray | int, scene: Scene) -> Trial:
+    """Noise, a Doppler factor, an environment and the tones' phases, levels and wander, all from their priors."""
+    key = _as_key(key)
+    emission, environment = _draw_source(key, scene)
+    target, tones_hz = scene.target, np.array(scene.target.tones_hz)
     phases = jax.random.uniform(jax.random.fold_in(key, 2), tones_hz.shape, jnp.float32)
-    doppler = target.doppler.from_standard(standard[0])
-    received = scene.response(standard[1:], tones_hz) * (target.amplitudes * phasor(phases))[None]
+    received = scene.response(environment, tones_hz) * (emission.amplitudes * phasor(phases))[None]
     # Without this, a channel's own scale could underflow when squared.
     received = received / jnp.abs(jax.lax.stop_gradient(received)).max()
-    tones = atoms(scene.sampling, tones_hz, doppler)
-    signal = sum(received[:, index, None] * tones[None, index] for index in range(len(tones_hz)))
-    signal = jnp.real(signal) if scene.sampling.real else jnp.asarray(signal)
+    if target.varies:
+        signal = waveform(emission, tones_hz, received, scene.sampling)
+    else:
+        # The detectors' own atoms. Stored calibrations and studies rely on these very windows.
+        tones = atoms(scene.sampling, tones_hz, emission.doppler)
+        signal = jnp.asarray(sum(received[:, index, None] * tones[None, index] for index in range(len(tones_hz))))
+        signal = signal.real if scene.sampling.real else signal
     scale = scene.noise.std * jax.lax.rsqrt(power(signal).mean())
-    return Trial(draw_noise(key, scene), scale * signal, doppler, standard[1:])
+    return Trial(draw_noise(key, scene), scale * signal, emission.doppler, environment)
+
+
+def draw_lines(key: PRNGKeyArray | int, scene: Scene) -> TrueLines:
+    """Where the tones of `draw_trial` are for this key, and how strong they leave the source."""
+    emission, _ = _draw_source(_as_key(key), scene)
+    frequencies_hz = emission.frequencies_hz(np.array(scene.target.tones_hz), scene.sampling)
+    times_s = knot_times_s(scene.sampling) - scene.sampling.times_s[0]
+    return TrueLines(jnp.asarray(times_s, dtype=float), frequencies_hz, emission.amplitudes)
+
+
+def to_snr_db(scene: Scene, snr_db_hz: Float[ArrayLike, "*level"]) -> Float[np.ndarray, "*level"]:
+    """The `snr_db` at which the target's average line has this power over the noise in 1 Hz, at one receiver.
+
+    The average is over the tones that are not absent, as if the channel passed them all alike.
+    """
+    require_scene(scene)
+    target, sampling = scene.target, scene.sampling
+    if not target.tones_hz:
+        raise InputError("The scene's target has no tones, so it has no level for each line; give it tones_hz.")
+    require("snr_db_hz", snr_db_hz)
+    powers = np.square(numbers("amplitudes", target.amplitudes))
+    absent, tones = float(target.absent_probability or 0), np.count_nonzero(powers)
+    lines = tones * (1 - absent) + absent**tones
+    # The noise's variance over its density, one-sided if the samples are real.
+    gains = np.asarray(scene.whitener().time.gain(float_array(target.tones_hz)))
+    bandwidths_hz = gains / sampling.duration_s / (2 if sampling.real else 1)
+    return numbers("snr_db_hz", snr_db_hz) + 10 * np.log10(lines / np.average(bandwidths_hz, weights=powers))
 
 
 def simulate(

@@ -6,7 +6,7 @@ Intervals of P_D and SNR90 include the error of the threshold, as well as that o
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import betaincinv, ndtr, ndtri
+from scipy.special import betaincinv, gammaincinv, ndtr, ndtri
 
 from jaxvb.evaluation.threshold import TAILS, achieved_interval, upper_quantile
 
@@ -21,6 +21,12 @@ def proportion(successes: np.ndarray, trials: np.ndarray | int) -> np.ndarray:
     low = np.where(successes > 0, betaincinv(successes, failures + 1, TAILS[0]), 0.0)
     high = np.where(failures > 0, betaincinv(successes + 1, failures, TAILS[1]), 1.0)
     return np.array([successes / trials, low, high])
+
+
+def event_rate(count: int, exposure: float) -> np.ndarray:
+    """Independent events to a unit of exposure, with the exact (Poisson) interval."""
+    low = gammaincinv(count, TAILS[0]) if count else 0.0
+    return np.array([count, low, gammaincinv(count + 1, TAILS[1])]) / exposure
 
 
 def count_above(ordered: np.ndarray, levels: np.ndarray) -> np.ndarray:

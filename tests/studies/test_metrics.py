@@ -79,3 +79,8 @@ def test_snr90_outside_the_sweep_is_not_extrapolated(shift, expected):
     replicates = metrics.snr90_replicates(SNR_DB, calibration, AMPLITUDES + noise + shift, 0.01)
     np.testing.assert_array_equal(metrics.snr90_interval(replicates, SNR_DB), [np.nan, *expected])
     assert np.isnan(metrics.difference_interval(replicates, replicates)).all()
+
+
+def test_event_rates_have_the_tabulated_poisson_limits():
+    np.testing.assert_allclose(metrics.event_rate(10, 2.0), [5, 4.795 / 2, 18.39 / 2], rtol=1e-3)
+    np.testing.assert_allclose(metrics.event_rate(0, 1.0), [0, 0, 3.689], rtol=1e-3)

@@ -8,7 +8,8 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import betaincinv, gammaincinv, ndtr, ndtri
 
-from jaxvb.evaluation.threshold import TAILS, achieved_interval, upper_quantile
+from jaxvb.evaluation.threshold import TAILS, achieved_interval
+from jaxvb.numerics.tails import upper_quantile
 
 TARGET_PROBABILITY = 0.9
 _REPLICATES = 1000

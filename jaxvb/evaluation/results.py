@@ -15,8 +15,9 @@ import xarray as xr
 from jaxvb.errors import InputError
 from jaxvb.evaluation import metrics
 from jaxvb.evaluation.study import FORMAT, FORMAT_VERSION, Study
-from jaxvb.evaluation.threshold import CONFIDENCE, MIN_EXCEEDANCES, upper_quantile
+from jaxvb.evaluation.threshold import CONFIDENCE
 from jaxvb.evaluation.trials import Stream
+from jaxvb.numerics.tails import MIN_EXCEEDANCES, upper_quantile
 from jaxvb.runtime.output import check_format, replacing, write_table
 
 RESULTS_FILE = "results.nc"

@@ -6,10 +6,10 @@ from jaxtyping import ArrayLike
 
 from jaxvb.errors import InputError
 from jaxvb.numerics.checks import require, require_single
+from jaxvb.numerics.tails import MIN_EXCEEDANCES, tail_level
 
 CONFIDENCE = 0.95
 TAILS = np.array([1 - CONFIDENCE, 1 + CONFIDENCE]) / 2
-MIN_EXCEEDANCES = 10  # with fewer, the true false-alarm rate could be off by more than a factor of two
 
 
 def check_resolvable(false_alarm_probability: float, trials: int, key: str = "trials") -> None:
@@ -25,23 +25,12 @@ def check_resolvable(false_alarm_probability: float, trials: int, key: str = "tr
         )
 
 
-def upper_quantile(ordered: np.ndarray, probability: ArrayLike) -> np.ndarray:
-    """The level that a new score exceeds with this probability, from scores in rising order.
-
-    A new score exceeds the k-th largest of n with probability k / (n + 1), whatever their distribution.
-    """
-    position = np.clip((1 - np.asarray(probability)) * (len(ordered) + 1) - 1, 0, len(ordered) - 1)
-    below = np.minimum(position.astype(int), len(ordered) - 2)
-    low, high = ordered[below].astype(float), ordered[below + 1].astype(float)
-    return low + (position - below) * (high - low)
-
-
 def find_threshold(scores: ArrayLike, false_alarm_probability: float = 0.01) -> float:
     """The threshold that independent `scores` of windows without a target exceed with this probability."""
     scores = np.ravel(scores)
     require("A calibration score", scores)
     check_resolvable(false_alarm_probability, len(scores), "their number")
-    return float(upper_quantile(np.sort(scores), false_alarm_probability))
+    return tail_level(scores, false_alarm_probability * (len(scores) + 1))
 
 
 def achieved_interval(false_alarm_probability: ArrayLike, trials: int) -> np.ndarray:

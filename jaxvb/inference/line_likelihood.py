@@ -5,37 +5,29 @@ amplitude has the Gaussian slab of (11), with mean coherent SNR s, makes z ~ CN(
 same holds along each eigenvector of the field's covariance, which carries a share of s.
 """
 
-import math
+from jaxtyping import Float
 
-import jax.numpy as jnp
-from jaxtyping import Array, Float
-
-from jaxvb.numerics.products import log_sum_exp
-from jaxvb.numerics.xla.short_axis import short_sum
+from jaxvb.numerics.arrays import Array, library
 
 
-def line_log_factor(power: Float[Array, "..."], snr: Float[Array, "..."] | float) -> Float[Array, "..."]:
-    """ln p(z | line) / p(z | noise) in nats, for `power` = |z|² and a coherent `snr`; they broadcast."""
-    return power * (snr / (1 + snr)) - jnp.log1p(snr)
-
-
-def marginal_log_factor(
-    powers: Float[Array, "rank ..."],
-    shares: Float[Array, "rank ..."],
-    strengths: tuple[float, ...],
-    level_samples: float | None = None,
+def line_log_factor(
+    power: Float[Array, "..."], snr: Float[Array, "..."] | float, looks: Float[Array, "..."] | float = 1
 ) -> Float[Array, "..."]:
-    """The same along a field's eigenvectors, averaged over equally likely coherent SNRs.
+    """ln p(z | line) / p(z | noise) in nats, for `power` = Σ|z|² over independent `looks` of this coherent `snr`."""
+    return power * (snr / (1 + snr)) - looks * library(power, snr).log1p(snr)
 
-    With `level_samples` the noise level is unknown too, and is integrated under Jeffreys' prior. `powers` are
-    then relative to the level of the whole window, which holds that many complex samples.
+
+def overlap_cost(snr: Float[Array, "..."], correlation: float) -> Float[Array, "..."]:
+    """The nats that each of a run of frames counts twice, if its z has this `correlation` with the next one's.
+
+    In noise the run's z has the spectrum 1 + 2ρ cos ω, so by Szegő's theorem the product of its factors has a mean
+    that grows by this much with each frame. Less this cost, the product is a true likelihood ratio again. It needs
+    2ρ·snr < 1.
     """
+    xp = library(snr)
+    return -xp.log((1 + xp.sqrt(1 - (2 * correlation * snr) ** 2)) / 2)
 
-    def at(strength: float) -> Array:
-        factor = short_sum(line_log_factor(powers, strength * shares))
-        if level_samples is None:
-            return factor
-        cost = short_sum(jnp.log1p(strength * shares))
-        return -level_samples * jnp.log1p(-jnp.minimum((factor + cost) / level_samples, 1 - 1e-6)) - cost
 
-    return log_sum_exp([at(strength) for strength in strengths]) - math.log(len(strengths))
+def snr_for_nats(nats: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The SNR at which a line adds this much to its log factor on average: the inverse of s - ln(1 + s), to 4%."""
+    return nats * 0.8 + library(nats).sqrt(2 * nats + (0.2 * nats) ** 2)

@@ -1,8 +1,6 @@
 """Matrix products in full float32 accuracy, which GPUs do not give by default."""
 
-import operator
-from collections.abc import Sequence
-from functools import partial, reduce
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +17,3 @@ def real_matmul(
     if not jnp.iscomplexobj(values):
         return matmul(values, matrix)
     return jax.lax.complex(matmul(values.real, matrix), matmul(values.imag, matrix))
-
-
-def log_sum_exp(terms: Sequence[Float[Array, "..."]]) -> Float[Array, "..."]:
-    """ln Σ exp(term) over a few arrays, elementwise and without stacking them."""
-    largest, others = terms[0], []
-    for term in terms[1:]:  # setting the largest aside spares its exponential
-        others.append(jnp.minimum(largest, term))
-        largest = jnp.maximum(largest, term)
-    return largest + jnp.log(reduce(operator.add, [jnp.exp(term - largest) for term in others], 1.0))

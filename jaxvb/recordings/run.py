@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxvb.errors import InputError
+from jaxvb.numerics.tails import tail_level
 from jaxvb.recordings.files.stretches import Excerpt
 from jaxvb.recordings.plan import Plan, Request
 from jaxvb.recordings.results import detections as results
@@ -21,7 +22,6 @@ from jaxvb.recordings.results.overview import Raster
 from jaxvb.recordings.results.raven import raven_table
 from jaxvb.recordings.segments import Findings, Span
 from jaxvb.recordings.survey import Form, Survey, form_of
-from jaxvb.recordings.tails import tail_level
 from jaxvb.runtime.cores import cores
 from jaxvb.runtime.resuming import Checkpoints, hold_folder, results_in_order
 from jaxvb.runtime.workers import check_workers
@@ -171,4 +171,4 @@ def calibration_margin(request: Request, workers: int = 1, scheduler: str | None
             f"The {hours * 60:.1f} minutes of calibration recordings are too few to set a threshold; give 15 or more."
         )
     # Real noise is never kinder than Gaussian noise, so a lower estimate would only be chance.
-    return max(0.0, tail_level(margins, options.false_alarms_per_hour * hours, 100))
+    return max(0.0, tail_level(margins, options.false_alarms_per_hour * hours))

@@ -13,10 +13,10 @@ from jaxvb.errors import InputError
 from jaxvb.inference.tracking.tracks import LONGEST_GAP_S, Track, measure
 from jaxvb.model.noise import white_noise
 from jaxvb.model.scene import Scene, make_scene
+from jaxvb.numerics.tails import tail_level
 from jaxvb.recordings.files.stretches import sound_of
 from jaxvb.recordings.options import Options
 from jaxvb.recordings.segments import OVERLAP_S, SEGMENT_S
-from jaxvb.recordings.tails import tail_level
 from jaxvb.signal.spectra import BINS_PER_HZ, Grid, short_spectra, synthesise
 from jaxvb.signal.whitening import Whitened, limit_peaks, whiten
 
@@ -64,7 +64,7 @@ class WindowSearch:
             whitened = whiten(short_spectra(sound, 0, SEGMENT_S, Grid(-grid.width_hz // 2, grid.width_hz)))
             scores = np.append(scores, search.scores(replace(whitened, grid=grid))[1:-1])
         probability = alarms_per_hour * scene.sampling.duration_s / 3600 * scene.receivers / channels
-        return replace(search, threshold=tail_level(scores, probability * len(scores), 120))
+        return replace(search, threshold=tail_level(scores, probability * len(scores)))
 
     def scores(self, whitened: Whitened) -> np.ndarray:
         """For each window, the highest score of any channel; -inf where there is no usable sound."""

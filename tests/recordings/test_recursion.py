@@ -8,8 +8,8 @@ from hypothesis.extra.numpy import arrays
 from jaxvb.inference.line_likelihood import line_log_factor
 from jaxvb.inference.tracking.recursion import REACH, forward, step_chances, trace_paths
 from jaxvb.inference.tracking.tracks import best_run
+from jaxvb.numerics.tails import tail_level
 from jaxvb.recordings.files.stretches import sound_of
-from jaxvb.recordings.tails import tail_level
 from jaxvb.signal.spectra import Grid, short_spectra, synthesise
 from jaxvb.signal.whitening import whiten
 
@@ -61,5 +61,5 @@ def test_whitening_recovers_a_known_spectrum_and_leaves_unit_variance():
 
 def test_tail_level_extrapolates_an_exponential():
     scores = np.random.default_rng(0).exponential(2, 100_000)
-    assert abs(tail_level(scores, 0.01, 5000) - 2 * np.log(1e7)) < 1
-    assert abs(tail_level(scores, 1000, 5000) - 2 * np.log(100)) < 0.2
+    assert abs(tail_level(scores, 0.01) - 2 * np.log(1e7)) < 1
+    assert abs(tail_level(scores, 1000) - 2 * np.log(100)) < 0.2

@@ -12,8 +12,8 @@ from jaxtyping import Array, Complex, Float, Inexact
 from jaxvb.detectors.baselines.matched_field import MatchedFieldDetector
 from jaxvb.inference.line_search import LineSearch, matched_power, plan_search, spread_draws
 from jaxvb.model.scene import Scene
+from jaxvb.numerics.arrays import log_sum_exp
 from jaxvb.numerics.checks import require_count
-from jaxvb.numerics.products import log_sum_exp
 from jaxvb.numerics.vectors import normalise
 from jaxvb.numerics.xla.short_axis import short_sum
 

@@ -5,7 +5,6 @@ A search holds a grid of frequencies, and weighs the lines' factors on that grid
 """
 
 import abc
-import itertools
 import math
 from functools import cache, reduce
 
@@ -16,11 +15,12 @@ import numpy as np
 from jax.nn import logsumexp
 from jaxtyping import Array, Bool, Complex, Float, Inexact, Int
 
+from jaxvb.inference.families import family_blocks, sums_by_order
 from jaxvb.inference.spectrum import BandSpectrum, LineSpectrum
 from jaxvb.model.priors import Uniform
 from jaxvb.model.scene import Scene
 from jaxvb.model.signature import Signature
-from jaxvb.numerics.products import log_sum_exp
+from jaxvb.numerics.arrays import log_sum_exp
 from jaxvb.numerics.xla.short_axis import short_sum
 from jaxvb.numerics.xla.stored import stored
 from jaxvb.numerics.zoom import FineGrid
@@ -105,8 +105,7 @@ class BlindSearch(Search):
         """Each family's log factor plus its log prior, by block of `_family_blocks` and then by order."""
         blocks = []
         for _, points, log_priors in _family_blocks(self.band.grid, self.max_harmonics):
-            harmonics = [factors.at[row].get(mode="promise_in_bounds", wrap_negative_indices=False) for row in points]
-            products = list(itertools.accumulate(harmonics))[1:]
+            products = list(sums_by_order(factors, points))[1:]
             blocks.append([product + log_prior for product, log_prior in zip(products, log_priors, strict=True)])
         return blocks
 
@@ -132,26 +131,22 @@ class BlindSearch(Search):
 def _family_blocks(grid: FineGrid, max_harmonics: int) -> list[tuple[np.ndarray, np.ndarray, list[float]]]:
     """Fundamentals in Hz, their harmonics' grid points, and the log prior of each order from 2.
 
-    Block K holds the fundamentals with K harmonics in the band, spaced so that the last moves one point at
-    a time. Order k has a prior proportional to 1/k, and then every fundamental that fits is equally likely.
+    Order k has a prior proportional to 1/k, and then every fundamental that fits is equally likely.
     """
     first, last = max(grid.first_step, 1), grid.first_step + grid.size - 1
     lowest = max(first, math.ceil(_GUARD_BINS * grid.points_per_bin))  # closer harmonics are not orthogonal
-    orders = np.arange(2, min(max_harmonics, last // lowest) + 1)
-    steps = []
-    for order in orders:
-        start = lowest * order if order == orders[-1] else last * order // (order + 1) + 1
-        steps.append(np.arange(start, last + 1) / order)
-    widths = np.array([len(fundamentals) for fundamentals in steps]) / orders
+    blocks = family_blocks(first, last, lowest, max_harmonics)
+    orders = np.array([block.order for block in blocks])
+    widths = np.array([len(block.fundamentals) for block in blocks]) / orders
     priors = 1 / orders / np.sum(1 / orders) / np.cumsum(widths[::-1])[::-1]
     return [
         (
-            fundamentals * grid.step_hz,
-            np.rint(np.outer(np.arange(1, order + 1), fundamentals)).astype(np.int32) - grid.first_step,
-            np.log(priors[: order - 1] / order).tolist(),
+            block.fundamentals * grid.step_hz,
+            block.points(grid.first_step),
+            np.log(priors[: block.order - 1] / block.order).tolist(),
         )
-        for order, fundamentals in zip(orders, steps, strict=True)
-        if len(fundamentals)
+        for block in blocks
+        if len(block.fundamentals)
     ]
 
 

@@ -1,5 +1,7 @@
 """The model behind `evidence`: a search over frequency, a field across the array, and unknown strengths."""
 
+import math
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -7,10 +9,34 @@ from jaxtyping import Array, Complex, Float, Inexact, Int
 
 from jaxvb.inference.evidence.field_model import FieldLayout, FieldModel
 from jaxvb.inference.evidence.hypotheses import LineFactors, Search
-from jaxvb.inference.line_likelihood import marginal_log_factor
+from jaxvb.inference.line_likelihood import line_log_factor
 from jaxvb.model.scene import Scene
 from jaxvb.model.whitening import Whitener
+from jaxvb.numerics.arrays import log_sum_exp
 from jaxvb.numerics.xla.phasor import power
+from jaxvb.numerics.xla.short_axis import short_sum
+
+
+def marginal_log_factor(
+    powers: Float[Array, "rank ..."],
+    shares: Float[Array, "rank ..."],
+    strengths: tuple[float, ...],
+    level_samples: float | None = None,
+) -> Float[Array, "..."]:
+    """A line's log factor along a field's eigenvectors, averaged over equally likely coherent SNRs.
+
+    With `level_samples` the noise level is unknown too, and is integrated under Jeffreys' prior. `powers` are
+    then relative to the level of the whole window, which holds that many complex samples.
+    """
+
+    def at(strength: float) -> Array:
+        factor = short_sum(line_log_factor(powers, strength * shares))
+        if level_samples is None:
+            return factor
+        cost = short_sum(jnp.log1p(strength * shares))
+        return -level_samples * jnp.log1p(-jnp.minimum((factor + cost) / level_samples, 1 - 1e-6)) - cost
+
+    return log_sum_exp([at(strength) for strength in strengths]) - math.log(len(strengths))
 
 
 def _in_segments(values: Array, segments: int) -> Array:

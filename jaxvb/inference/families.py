@@ -1,0 +1,130 @@
+"""Harmonic families on a grid of frequencies: which fundamentals there are, and the sums over their members.
+
+Lines more than a bin or two apart are nearly orthogonal, so a family's log factor is the sum of its members'.
+Frequencies count in steps of the grid, from 0 Hz.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxvb.numerics.arrays import Array, library
+
+
+@dataclass(frozen=True)
+class Block:
+    """The fundamentals whose last member is harmonic `order`, spaced so that it moves one step at a time."""
+
+    order: int
+    fundamentals: Float[np.ndarray, " fundamental"]
+
+    def points(self, first_step: int, first_harmonic: int = 1) -> Int[np.ndarray, "harmonic fundamental"]:
+        """Each member's place in a grid that starts at `first_step`. It is negative below the grid."""
+        harmonics = np.arange(first_harmonic, self.order + 1)
+        return np.rint(np.outer(harmonics, self.fundamentals)).astype(np.int32) - np.int32(first_step)
+
+
+def family_blocks(first_step: int, last_step: int, lowest: int, most: int, fewest: int = 2) -> list[Block]:
+    """All fundamentals from `lowest` that have `fewest` harmonics below the grid's top, and two inside the grid.
+
+    A family holds all of its harmonics below the top, or the first `most`. The blocks come by rising order.
+    """
+    orders = range(fewest, min(most, last_step // lowest) + 1)
+    blocks = []
+    for order in orders:
+        start = lowest * order if order == orders[-1] else last_step * order // (order + 1) + 1
+        start = max(start, math.ceil(first_step * order / (order - 1)))
+        blocks.append(Block(order, np.arange(start, last_step + 1) / order))
+    return blocks
+
+
+def sums_by_order(factors: Float[Array, "point ..."], points: Int[Array, "harmonic fundamental"]) -> Iterator[Array]:
+    """The log factors of the families of the first 1, 2, ... members. For JAX arrays."""
+    return itertools.accumulate(_members(factors, row) for row in points)
+
+
+def _members(factors: Float[Array, "point ..."], points: Int[Array, " fundamental"]) -> Array:
+    return factors.at[points].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Combs:
+    """Families of any size, whose members may lie below the grid. Each run of blocks rises in frequency."""
+
+    first_step: int
+    size: int  # of the grid
+    runs: tuple[tuple[Block, ...], ...]
+
+    @classmethod
+    def of(cls, first_step: int, size: int, lowest: int, orders: Sequence[int]) -> "Combs":
+        """One run for each of the rising `orders`, without the families that the one before holds whole."""
+        last_step, runs = first_step + size - 1, []
+        for before, order in itertools.pairwise([1, *orders]):
+            blocks = family_blocks(first_step, last_step, lowest, order, before + 1)
+            runs.append(tuple(block for block in reversed(blocks) if len(block.fundamentals)))
+        return cls(first_step, size, tuple(filter(None, runs)))
+
+    @cached_property
+    def fundamentals(self) -> Float[np.ndarray, " comb"]:
+        return np.concatenate([np.zeros(0), *(block.fundamentals for run in self.runs for block in run)])
+
+    @cached_property
+    def run_edges(self) -> np.ndarray:
+        return np.cumsum([0, *(sum(len(block.fundamentals) for block in run) for run in self.runs)])
+
+    def order(self, comb: int) -> int:
+        """The most harmonics of the run that holds this comb."""
+        return self.runs[np.searchsorted(self.run_edges, comb, "right") - 1][0].order
+
+    def _points(self, block: Block) -> Int[np.ndarray, "harmonic fundamental"]:
+        """Members below the grid get the place after its end, where the factors are 0."""
+        points = block.points(self.first_step, max(1, int(self.first_step / block.fundamentals[-1])))
+        return np.where(points < 0, np.int32(self.size), points)
+
+    @cached_property
+    def matrix(self) -> Any:
+        """The members as a sparse matrix, which SciPy sums five times as fast as NumPy gathers them."""
+        import scipy.sparse
+
+        tables = [self._points(block) for run in self.runs for block in run]
+        columns = np.concatenate([table.T.ravel() for table in tables])
+        counts = np.repeat([len(table) for table in tables], [table.shape[1] for table in tables])
+        starts = np.append(0, np.cumsum(counts)).astype(np.int32)
+        weights = np.ones(len(columns), np.float32)
+        return scipy.sparse.csr_array((weights, columns, starts), shape=(len(counts), self.size + 1))
+
+    def tables(self) -> list[Int[np.ndarray, "harmonic comb"]]:
+        """The members as a few dense tables, for JAX. Blocks within an octave of order share one."""
+        tables = []
+        for run in self.runs:
+            for _, blocks in itertools.groupby(run, lambda block: (block.order - 1).bit_length()):
+                parts = [self._points(block) for block in blocks]
+                rows = max(map(len, parts))
+                padded = [np.pad(part, ((0, rows - len(part)), (0, 0)), constant_values=self.size) for part in parts]
+                tables.append(np.hstack(padded))
+        return tables
+
+
+def comb_sums(factors: Float[Array, "... point"], members: Any) -> Float[Array, "... comb"]:
+    """Each comb's log factor. `members` is the `matrix` of the `Combs` for NumPy, and their `tables` for JAX."""
+    xp = library(factors)
+    rows = xp.concatenate(
+        [factors.reshape(-1, factors.shape[-1]).T, xp.zeros((1, factors[..., 0].size), factors.dtype)]
+    )
+    if xp is np:
+        sums = members @ np.ascontiguousarray(rows)
+    else:
+        import jax
+
+        def total(table: Array) -> Array:
+            first = _members(rows, table[0])
+            return jax.lax.scan(lambda so_far, points: (so_far + _members(rows, points), None), first, table[1:])[0]
+
+        sums = xp.concatenate([total(table) for table in members])
+    return sums.T.reshape(*factors.shape[:-1], -1)

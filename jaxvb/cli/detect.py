@@ -178,6 +178,7 @@ def _report(found: "Detections", out: Path, cued: bool) -> None:
             typer.echo(f"The {_SHOWN} with the most evidence:")
         columns = [
             "frequency_hz",
+            "width_hz",
             "snr_db_hz",
             "level_db_re_1upa",
             "start_s",
@@ -188,6 +189,7 @@ def _report(found: "Detections", out: Path, cued: bool) -> None:
             "file",
         ]
         shown = shown.assign(bearing_deg=shown["bearing_deg"].mask(shown["bearing_ambiguous"].fillna(False)))
+        shown = shown.assign(width_hz=shown["width_hz"].where(shown["width_hz"] > 0))
         shown = shown[columns].assign(file=shown["file"].map(one_line)).dropna(axis=1, how="all")
         typer.echo(shown.to_string(index=False, na_rep="", float_format="{:.1f}".format))
     typer.echo(f"Results are in {out}.{'' if summary['complete'] else ' They are incomplete: not all was searched.'}")

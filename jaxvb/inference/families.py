@@ -63,9 +63,12 @@ class Combs:
 
     @classmethod
     def of(cls, first_step: int, size: int, lowest: int, orders: Sequence[int]) -> "Combs":
-        """One run for each of the rising `orders`, without the families that the one before holds whole."""
+        """One run for each of the rising `orders`, without the families that the one before holds whole.
+
+        The first has none with under a quarter of its harmonics below the grid's top.
+        """
         last_step, runs = first_step + size - 1, []
-        for before, order in itertools.pairwise([1, *orders]):
+        for before, order in itertools.pairwise([max(1, orders[0] // 4), *orders]):
             blocks = family_blocks(first_step, last_step, lowest, order, before + 1)
             runs.append(tuple(block for block in reversed(blocks) if len(block.fundamentals)))
         return cls(first_step, size, tuple(filter(None, runs)))
@@ -114,9 +117,7 @@ class Combs:
 def comb_sums(factors: Float[Array, "... point"], members: Any) -> Float[Array, "... comb"]:
     """Each comb's log factor. `members` is the `matrix` of the `Combs` for NumPy, and their `tables` for JAX."""
     xp = library(factors)
-    rows = xp.concatenate(
-        [factors.reshape(-1, factors.shape[-1]).T, xp.zeros((1, factors[..., 0].size), factors.dtype)]
-    )
+    rows = xp.pad(factors.reshape(-1, factors.shape[-1]), ((0, 0), (0, 1))).T
     if xp is np:
         sums = members @ np.ascontiguousarray(rows)
     else:
@@ -127,4 +128,4 @@ def comb_sums(factors: Float[Array, "... point"], members: Any) -> Float[Array, 
             return jax.lax.scan(lambda so_far, points: (so_far + _members(rows, points), None), first, table[1:])[0]
 
         sums = xp.concatenate([total(table) for table in members])
-    return sums.T.reshape(*factors.shape[:-1], -1)
+    return sums.T.copy().reshape(*factors.shape[:-1], -1)

@@ -13,12 +13,15 @@ import numpy as np
 
 Array = Any  # of NumPy or of JAX
 State = TypeVar("State")
+_HOST_TYPES = np.ndarray, np.generic, int, float
 
 
 def library(*values: Array) -> ModuleType:
     """`jax.numpy` if any of the values belongs to JAX, and otherwise `numpy`."""
-    foreign = (value for value in values if not isinstance(value, np.ndarray | np.generic | int | float))
-    return next((value.__array_namespace__() for value in foreign), np)
+    for value in values:
+        if not isinstance(value, _HOST_TYPES):
+            return value.__array_namespace__()
+    return np
 
 
 def log_sum_exp(terms: Sequence[Array]) -> Array:
@@ -47,6 +50,10 @@ def correlate(values: Array, weights: Array) -> Array:
     if xp is np and values.size == count >= len(weights):
         return np.correlate(values.ravel(), weights, "same").reshape(values.shape)
     padded = xp.pad(values, [(0, 0)] * (values.ndim - 1) + [(len(weights) // 2,) * 2])
+    if xp is np:  # as one long row, which is several times quicker
+        return np.correlate(padded.ravel(), weights, "same").reshape(padded.shape)[..., len(weights) // 2 :][
+            ..., :count
+        ]
     return reduce(operator.add, [weights[shift] * padded[..., shift : shift + count] for shift in range(len(weights))])
 
 

@@ -26,9 +26,9 @@ def exponential_tail(scores: np.ndarray, top: int = _TAIL_SCORES) -> tuple[float
     return float(ordered[top] + scale * np.log(top)), scale
 
 
-def tail_level(scores: np.ndarray, expected: float) -> float:
+def tail_level(scores: np.ndarray, expected: float, top: int = _TAIL_SCORES) -> float:
     """The level that `expected` of as many new scores would pass."""
     if expected >= MIN_EXCEEDANCES - 1e-6:
         return float(upper_quantile(np.sort(scores), expected / (len(scores) + 1)))
-    offset, scale = exponential_tail(scores)
+    offset, scale = exponential_tail(scores, top)
     return float(offset - scale * np.log(expected))

@@ -55,7 +55,7 @@ class Options(Settings):
 
     @property
     def tracks_before_detecting(self) -> bool:
-        return self.detector == "evidence" and not self.single_window
+        return self.detector in ("evidence", "track") and not self.single_window
 
     @pydantic.field_validator("cues_hz", "channels", "calibrate_on", mode="before")
     @classmethod

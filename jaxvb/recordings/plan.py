@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxvb.errors import InputError, check_limit
-from jaxvb.inference.tracking.families import number_harmonics
-from jaxvb.inference.tracking.tracks import Track, is_skirt, snapshots
+from jaxvb.inference.tracking.numbering import number_harmonics
+from jaxvb.inference.tracking.search import search
+from jaxvb.inference.tracking.tracks import Track, snapshots
 from jaxvb.recordings.options import DEFAULT_BAND_HZ, Options
 from jaxvb.recordings.results.overview import Raster
-from jaxvb.recordings.search import search
 from jaxvb.recordings.segments import Findings, Span
 from jaxvb.runtime.settings import validate
 from jaxvb.signal.screening import TICKS_PER_S, Fault
@@ -102,14 +102,8 @@ class Request:
             raise InputError(f"at its rate of {rate_hz:g} Hz it holds nothing from {low:g} to {high:g} Hz")
         return max(low, bottom), min(high, top)
 
-    def searched(self, frequencies_hz: np.ndarray, band_hz: Band) -> np.ndarray:
-        def inside(bands: tuple[Band, ...]) -> np.ndarray:
-            flags = np.zeros(len(frequencies_hz), bool)
-            for low, high in bands:
-                flags |= (frequencies_hz > low - 0.25) & (frequencies_hz <= high + 0.25)
-            return flags
-
-        return inside((band_hz,)) & inside(self.cues or (band_hz,)) & ~inside(self.options.exclude_hz)
+    def searched(self, grid: Grid, band_hz: Band) -> np.ndarray:
+        return grid.within((band_hz,)) & grid.within(self.cues or (band_hz,)) & ~grid.within(self.options.exclude_hz)
 
 
 @dataclass(frozen=True)
@@ -152,7 +146,7 @@ class Plan:
         parts = []
         for band in itertools.pairwise(np.linspace(*band_hz, count + 1).tolist()):
             grid = Grid.around(*band)
-            if (searched := request.searched(grid.frequencies_hz(), band)).any():
+            if (searched := request.searched(grid, band)).any():
                 parts.append(Part(band, grid, searched, None))
         if not parts:
             raise InputError(
@@ -172,7 +166,7 @@ class Plan:
     @property
     def working_bytes(self) -> int:
         """Roughly what the analysis of one segment holds at its peak."""
-        return max(part.grid.width_hz for part in self.parts) * (75_000 + 40_000 * len(self.channels))
+        return max(part.grid.width_hz for part in self.parts) * (130_000 + 50_000 * len(self.channels))
 
     def analyse(self, sound: Sound, span: Span, raster: Raster | None = None, offset_s: int = 0) -> Findings:
         """`offset_s` is where the stretch starts in the `raster`."""
@@ -202,14 +196,9 @@ class Plan:
 
     def _search(self, part: Part, whitened: Whitened, new_s: int) -> tuple[list[Track], np.ndarray]:
         """The lines of one part of the band, and the margins over the threshold from `new_s` on."""
-
-        def own(tracks: list[Track]) -> list[Track]:
-            return [track for track in tracks if not is_skirt(whitened, track, part.searched)]
-
         if part.windows is not None:
-            found, margins = part.windows.search(whitened, self.raised_by, new_s)
-            return own(found), margins
-        found = own(search(whitened, part.searched, self.threshold + self.raised_by))
+            return part.windows.search(whitened, self.raised_by, new_s)
+        found = search(whitened, part.searched, self.threshold + self.raised_by)
         return found, np.array([track.evidence - self.threshold for track in found if track.stop_s > new_s])
 
     def _direction(self, whitened: Whitened, track: Track) -> np.ndarray:

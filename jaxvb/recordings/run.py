@@ -171,4 +171,5 @@ def calibration_margin(request: Request, workers: int = 1, scheduler: str | None
             f"The {hours * 60:.1f} minutes of calibration recordings are too few to set a threshold; give 15 or more."
         )
     # Real noise is never kinder than Gaussian noise, so a lower estimate would only be chance.
-    return max(0.0, tail_level(margins, options.false_alarms_per_hour * hours))
+    # A site's own lines may be only the highest few scores, with a heavier tail than the rest.
+    return max(0.0, *(tail_level(margins, options.false_alarms_per_hour * hours, top) for top in (20, 100)))

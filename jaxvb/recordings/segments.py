@@ -15,7 +15,7 @@ from jaxvb.runtime.output import replacing
 
 SEGMENT_S = 512
 OVERLAP_S = 64  # the longest coherence time, so that every such span lies whole in one segment
-_SCALARS = ("start_s", "evidence", "coherence_s", "channel", "family", "harmonic")
+_SCALARS = ("start_s", "evidence", "coherence_s", "channel", "width_hz", "family", "harmonic")
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,12 @@ class Findings:
                     evidence,
                     coherence_s,
                     int(channel),
+                    width_hz,
                     int(family),
                     int(harmonic),
                     part[3:] if len(part) > 3 else None,
                 )
-                for (start, evidence, coherence_s, channel, family, harmonic), part in zip(
+                for (start, evidence, coherence_s, channel, width_hz, family, harmonic), part in zip(
                     stored["scalars"].tolist(), series, strict=False
                 )
             ]

@@ -18,7 +18,8 @@ from jaxvb.recordings.files.stretches import sound_of
 from jaxvb.recordings.options import Options
 from jaxvb.recordings.segments import OVERLAP_S, SEGMENT_S
 from jaxvb.signal.spectra import BINS_PER_HZ, Grid, short_spectra, synthesise
-from jaxvb.signal.whitening import Whitened, limit_peaks, whiten
+from jaxvb.signal.streams import limit_peaks
+from jaxvb.signal.whitening import Whitened, whiten
 
 _CEILING = 300.0
 _CALIBRATION_WINDOWS = 4000

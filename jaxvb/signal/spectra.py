@@ -58,6 +58,14 @@ class Grid:
     def frequencies_hz(self, bins_per_hz: int = BINS_PER_HZ) -> np.ndarray:
         return self.first_hz + np.arange(self.width_hz * bins_per_hz) / bins_per_hz
 
+    def within(self, bands_hz: tuple[tuple[float, float], ...]) -> np.ndarray:
+        """Whether each frequency is the nearest to some frequency in these bands."""
+        frequencies_hz, half_hz = self.frequencies_hz(), 0.5 / BINS_PER_HZ
+        flags = np.zeros(len(frequencies_hz), bool)
+        for low, high in bands_hz:
+            flags |= (frequencies_hz > low - half_hz) & (frequencies_hz <= high + half_hz)
+        return flags
+
     def nearest_bin(self, frequency_hz: np.ndarray) -> np.ndarray:
         bins = np.rint((frequency_hz - self.first_hz) * BINS_PER_HZ).astype(int)
         return np.clip(bins, 0, self.width_hz * BINS_PER_HZ - 1)

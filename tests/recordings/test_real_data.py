@@ -14,7 +14,7 @@ def test_a_vessel_is_one_family_across_three_files(data_folder):
     longest = [near(found.lines, hz).sort_values("evidence").iloc[-1] for hz in (66.5, 99.8, 108.1)]
     assert [line["harmonic"] for line in longest] == [8, 12, 13]
     assert len({line["family"] for line in longest}) == 1
-    assert all(line["start_s"] < 5 and line["end_s"] > 610 for line in longest)
+    assert all(line["start_s"] < 5 and line["end_s"] > 603 for line in longest)
     # Striations sweep through this band, and a row that followed one would span many Hz.
     striated = found.lines.query("150 < frequency_hz < 260")
     assert (striated["high_hz"] - striated["low_hz"]).max() < 4

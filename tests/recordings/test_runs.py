@@ -117,10 +117,12 @@ def test_a_finished_run_is_kept_and_other_sound_is_refused(tmp_path):
         search(write(path, two_lines(seed=1)), out)
 
 
-def test_stored_results_open(tmp_path):
-    folder = shutil.copytree(Path(__file__).parents[1] / "samples" / "detections-1", tmp_path / "copy")
+@pytest.mark.parametrize("version", [1, 2])
+def test_stored_results_open(tmp_path, version):
+    folder = shutil.copytree(Path(__file__).parents[1] / "samples" / f"detections-{version}", tmp_path / "copy")
     found = jaxvb.load_detections(folder)
     assert_lines(found, 217.3)
+    assert found.lines["width_hz"].isna().tolist() == [version == 1]
     assert len(found.tracks) == 3 and np.nanmax(found.overview.power) > 50
     (folder / "summary.json").write_text(json.dumps(found.summary | {"format_version": 99}))
     with pytest.raises(jaxvb.InputError, match="upgrade"):

@@ -22,7 +22,7 @@ from jaxvb.runtime.output import FORMULA_START, check_format, replacing, write_t
 from jaxvb.runtime.settings import read_text
 from jaxvb.signal.screening import Fault
 
-FORMAT, FORMAT_VERSION = "jaxvb detections", 1
+FORMAT, FORMAT_VERSION = "jaxvb detections", 2
 LINES_FILE, TRACKS_FILE, FILES_FILE = "detections.csv", "tracks.csv", "files.csv"
 SUMMARY_FILE, OVERVIEW_FILE = "summary.json", "overview.npz"
 RAVEN_FILE = "detections.Table.1.selections.txt"
@@ -65,6 +65,8 @@ def load_detections(folder: str | Path) -> Detections:
         check_format(summary if isinstance(summary, dict) else {}, FORMAT, FORMAT_VERSION, folder / SUMMARY_FILE)
         text = {"keep_default_na": False, "na_values": [""]}
         lines = pd.read_csv(folder / LINES_FILE, dtype=tables.COLUMNS, **text)
+        if summary["format_version"] == 1:
+            lines["width_hz"] = np.nan  # which it did not measure
         files = pd.read_csv(folder / FILES_FILE, dtype={"file": "str", "stretch": "Int64"}, **text)
         for table, column in ((lines, "file"), (lines, "end_file"), (files, "file")):
             table[column] = table[column].str.replace(f"^'(?={FORMULA_START})", "", regex=True)

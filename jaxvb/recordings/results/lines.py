@@ -28,12 +28,18 @@ class Line:
     channels: Counter = field(default_factory=Counter)
     families: Counter = field(default_factory=Counter)  # by (family, harmonic)
     sums: defaultdict = field(default_factory=lambda: defaultdict(float))
+    width_hz: float = 0.0  # the mean over those seconds
     low_hz: float = np.inf
     high_hz: float = -np.inf
 
     @property
     def recent_s(self) -> int:
         return self.stop_s - self.recent.shape[1]
+
+    @property
+    def reach_hz(self) -> float:
+        """Within which another track is this line."""
+        return max(RESOLUTION_HZ, self.width_hz / 2)
 
     def mean(self, name: str) -> float:
         return self.sums[name] / (self.recent_s - self.start_s)
@@ -43,15 +49,15 @@ class Line:
         first, last = max(start_s, self.recent_s), min(start_s + series.shape[1], self.stop_s)
         if first < last:
             ours = self.recent[FREQUENCY, first - self.recent_s : last - self.recent_s]
-            return float(np.median(np.abs(ours - series[FREQUENCY, first - start_s : last - start_s]))) / RESOLUTION_HZ
+            return float(np.median(np.abs(ours - series[FREQUENCY, first - start_s : last - start_s]))) / self.reach_hz
         gap_s = start_s - self.stop_s
         step_hz = abs(self.recent[FREQUENCY, -3:].mean() - series[FREQUENCY, :3].mean())
         if 0 <= gap_s <= LONGEST_GAP_S:
-            return float(step_hz / (RESOLUTION_HZ + 0.05 * gap_s))
+            return float(step_hz / (self.reach_hz + 0.05 * gap_s))
         snr_hz = max(min(self.recent[SNR, -30:].mean(), series[SNR, :30].mean()), 1e-3)
         masked_s = min(0.15 * (self.stop_s - self.start_s + series.shape[1]), _LONGEST_MASKING_S)
         allowed_s = max(min(_LONGEST_FADE_S / snr_hz, _LONGEST_FADE_S), masked_s)
-        return float(2 * step_hz / RESOLUTION_HZ) if 0 < gap_s <= allowed_s else np.inf
+        return float(2 * step_hz / self.reach_hz) if 0 < gap_s <= allowed_s else np.inf
 
     def extend(self, start_s: int, series: np.ndarray, handover_s: int) -> int:
         """Continue with a track, from `handover_s` if both cover it. Returns how many seconds that adds."""
@@ -100,24 +106,25 @@ class Stitcher:
 
     def add(self, span: Span, tracks: list[Track]) -> None:
         members: dict[int, list[tuple[Line, Track]]] = defaultdict(list)
-        ranges = [_range_hz(line.recent) for line in self.open]
+        ranges = [_range_hz(line.recent, line.width_hz) for line in self.open]
         for track in sorted(tracks, key=lambda track: (track.start_s, track.frequency_hz[0])):
             start_s, length = span.start_s + track.start_s, len(track.frequency_hz)
             direction = np.full((3, length), np.nan) if track.direction is None else track.direction
             series = np.vstack([track.frequency_hz, track.snr_hz, track.power, direction])
-            low, high = _range_hz(series)
+            low, high = _range_hz(series, track.width_hz)
             near = [index for index, (bottom, top) in enumerate(ranges) if bottom < high and low < top]
             distance, index = min(((self.open[i].distance(start_s, series), i) for i in near), default=(np.inf, -1))
             if distance < 1:
                 line = self.open[index]
                 added_s = line.extend(start_s, series, span.start_s + OVERLAP_S // 2)
-                ranges[index] = _range_hz(line.recent)
+                ranges[index] = _range_hz(line.recent, line.width_hz)
             else:
                 self.line_count += 1
                 line, added_s = Line(self.line_count, start_s, series, start_s + length, -np.inf), 0
                 self.open.append(line)
                 ranges.append((low, high))
             line.evidence = max(line.evidence + self.sum_evidence * track.evidence * added_s / length, track.evidence)
+            line.width_hz += (track.width_hz - line.width_hz) * length / (line.coherences.total() + length)
             line.coherences[track.coherence_s] += length
             line.channels[track.channel] += length
             if track.family:
@@ -144,5 +151,6 @@ class Stitcher:
                 yield line, line.settle(count), False
 
 
-def _range_hz(series: np.ndarray) -> tuple[float, float]:
-    return series[FREQUENCY].min() - RESOLUTION_HZ, series[FREQUENCY].max() + RESOLUTION_HZ
+def _range_hz(series: np.ndarray, width_hz: float) -> tuple[float, float]:
+    reach_hz = max(RESOLUTION_HZ, width_hz / 2)
+    return series[FREQUENCY].min() - reach_hz, series[FREQUENCY].max() + reach_hz

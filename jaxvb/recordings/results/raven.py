@@ -22,6 +22,7 @@ def raven_table(
     before_s = used["duration_s"].cumsum() - used["duration_s"]
     lines = _in_own_files(lines, stretches, names)
     paths = lines["file"].map(used["path"]).map(one_line)
+    reach_hz = (lines["width_hz"] / 2).clip(lower=1)  # a box needs a height
     table = pd.DataFrame(
         {
             "Selection": np.arange(1, len(lines) + 1),
@@ -29,8 +30,8 @@ def raven_table(
             "Channel": lines["channel"],
             "Begin Time (s)": (lines["file"].map(before_s) + lines["start_s"]).astype(float).round(6),
             "End Time (s)": (lines["end_file"].map(before_s) + lines["end_file_s"]).astype(float).round(6),
-            "Low Freq (Hz)": (lines["low_hz"] - 1).round(3),
-            "High Freq (Hz)": (lines["high_hz"] + 1).round(3),
+            "Low Freq (Hz)": (lines["low_hz"] - reach_hz).round(3),
+            "High Freq (Hz)": (lines["high_hz"] + reach_hz).round(3),
             "Begin Path": paths,
             "File Offset (s)": lines["start_s"],
             "Begin File": paths.map(lambda path: Path(path).name),

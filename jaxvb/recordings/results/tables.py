@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxvb.inference.tracking.families import is_likely_hum
+from jaxvb.inference.tracking.numbering import is_likely_hum
 from jaxvb.recordings.files.stretches import Piece, Stretch
 from jaxvb.recordings.results.lines import Line
 
@@ -25,6 +25,7 @@ COLUMNS = {
     "bearing_ambiguous": "boolean",
     **dict.fromkeys(("start_time", "end_time", "end_file"), "string"),
     "end_file_s": "float64",
+    "width_hz": "float64",
 }
 TRACK_COLUMNS = ("line", "time_s", "frequency_hz", "snr_db_hz", "bearing_deg")
 _CALIBRATION_S = 10.0  # a SoundTrap's calibration tones are over this soon after the start of a file
@@ -73,12 +74,12 @@ def describe(
         "frequency_hz": round(frequency_hz, 3),
         "low_hz": round(line.low_hz, 3),
         "high_hz": round(line.high_hz, 3),
+        "width_hz": round(line.width_hz, 1),
         "drift_hz_per_s": round(12 * covariance / max(count**2 - 1, 1), 6) + 0.0,
         "snr_db_hz": round(10 * math.log10(max(line.mean("snr"), _LEAST_SNR_HZ)), 1),
         "evidence": round(line.evidence, 1),
         "coherence_s": line.coherences.most_common(1)[0][0],
         "channel": channels[line.channels.most_common(1)[0][0]],
-        "likely_hum": is_likely_hum(frequency_hz, spread_hz),
         "start_time": clock_time(*stretch.locate(start_s)),
         "end_time": clock_time(*stretch.locate(end_s)),
         "end_file": names[last.file.path],
@@ -87,9 +88,7 @@ def describe(
     if line.families:
         family, harmonic = line.families.most_common(1)[0][0]
         row |= {"family": family, "harmonic": harmonic, "fundamental_hz": round(frequency_hz / harmonic, 4)}
-        row["likely_hum"] |= frequency_hz / harmonic < 130 and is_likely_hum(
-            frequency_hz / harmonic, spread_hz / harmonic
-        )
+    row["likely_hum"] = is_likely_hum(frequency_hz, spread_hz + line.width_hz / 2, row.get("harmonic"))
     if sensitivity_db is not None and line.mean("power") > 0:
         row["level_db_re_1upa"] = round(10 * math.log10(line.mean("power")) + abs(sensitivity_db), 1)
     if line.sums["pointing"]:

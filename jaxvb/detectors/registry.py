@@ -13,6 +13,7 @@ from jaxvb.numerics.checks import require_choice, require_type
 DETECTORS = {
     "vb-emd": ("vb_emd", "VbEmd"),
     "evidence": ("evidence", "Evidence"),
+    "track": ("track", "Track"),
     "energy": ("baselines.energy", "Energy"),
     "periodogram": ("baselines.periodogram", "Periodogram"),
     "lofar": ("baselines.lofar", "Lofar"),

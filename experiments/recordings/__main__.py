@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import jaxvb
-from experiments.recordings import clips, false_alarms, sensitivity, soap, tuning
+from experiments.recordings import checks, clips, false_alarms, sensitivity, soap, tuning
 from experiments.recordings.cases import CASES
 from experiments.recordings.columns import BASELINES, OURS
 from jaxvb.model.soundscape import INTERFERENCE
@@ -52,6 +52,12 @@ def main(argv: list[str] | None = None) -> None:
     part.add_argument("--kinds", nargs="*", choices=INTERFERENCE, help="in every mixed hour; by default, at random")
     part.add_argument("--hours", type=float, help="of each noise")
     part.add_argument("--rate", type=float, help="the false alarms an hour to ask for")
+    part.add_argument("--seed", type=int, default=0)
+
+    part = parts.add_parser("checks", help="count what each check of the search removes")
+    part.set_defaults(run=lambda given: print(*checks.table(given.segments, given.files, given.seed), sep="\n"))
+    part.add_argument("files", nargs="*", type=Path, help="real recordings of noise")
+    part.add_argument("--segments", type=int, default=14, help="of 512 s, for each kind of interference")
     part.add_argument("--seed", type=int, default=0)
 
     part = parts.add_parser("soapcw", help="check the viterbi detector against soapcw")

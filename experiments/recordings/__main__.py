@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 import jaxvb
-from experiments.recordings import checks, clips, false_alarms, sensitivity, soap, tuning
+from experiments.recordings import bounds, checks, clips, false_alarms, sensitivity, soap, tuning
 from experiments.recordings.cases import CASES
 from experiments.recordings.columns import BASELINES, OURS
 from jaxvb.model.soundscape import INTERFERENCE
@@ -17,6 +17,11 @@ def _sensitivity(arguments: argparse.Namespace) -> None:
     sizes = arguments.trials, arguments.empty, arguments.seed
     sensitivity.measure(arguments.columns, arguments.cases, folder, *sizes, arguments.ambient)
     print(sensitivity.table(folder))
+
+
+def _bounds(arguments: argparse.Namespace) -> None:
+    bounds.measure(sensitivity.MEASURED, arguments.trials, arguments.seed)
+    print(sensitivity.table(sensitivity.MEASURED))
 
 
 def _false_alarms(arguments: argparse.Namespace) -> None:
@@ -38,6 +43,11 @@ def main(argv: list[str] | None = None) -> None:
     part.add_argument("--empty", type=int, default=2000, help="clips that set a threshold, or count detect's alarms")
     part.add_argument("--ambient", type=Path, help="a recording without lines, of over 64 s, to inject lines into")
     part.add_argument("--out", type=Path, help="a folder for the figures, in place of the published ones")
+    part.add_argument("--seed", type=int, default=0)
+
+    part = parts.add_parser("bounds", help="measure the best possible detector's column of the table, and store it")
+    part.set_defaults(run=_bounds)
+    part.add_argument("--trials", type=int, default=10000, help="at each of two levels")
     part.add_argument("--seed", type=int, default=0)
 
     part = parts.add_parser("tune", help="choose the baselines' options, and store them")

@@ -101,7 +101,9 @@ def _read(folder: Path, name: str) -> dict[str, dict[str, Any]]:
 def table(folder: Path) -> str:
     """Every cell in `folder`. A lead's two errors add as if independent, and a positive lead is ours."""
     stored = {name: _read(folder, name) for name in (*OURS, *BASELINES)}
-    headings = ["Case", *(f"`{name}`" for name in stored), *(f"Lead of `{name}`" for name in OURS)]
+    bounds = {case: cell["db_hz"] for case, cell in _read(folder, "bound").items()}
+    bounds = {case: (db, max(db - low, high - db)) for case, (db, low, high) in bounds.items()}
+    headings = ["Case", *(f"`{name}`" for name in stored), *(f"Lead of `{name}`" for name in OURS), "Bound"]
     rows = [headings, ["---"] * len(headings)]
     for case in CASES:
         intervals = {name: cells[case]["db_hz"] for name, cells in stored.items() if case in cells}
@@ -113,7 +115,7 @@ def table(folder: Path) -> str:
             (best[0] - levels[name][0], math.hypot(best[1], levels[name][1])) if best and name in levels else None
             for name in OURS
         ]
-        rows.append([case, *(_text(cell) for cell in (*map(levels.get, stored), *leads))])
+        rows.append([case, *(_text(cell) for cell in (*map(levels.get, stored), *leads, bounds.get(case)))])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

@@ -16,6 +16,8 @@ from jaxtyping import Float, Int
 
 from jaxvb.numerics.arrays import Array, library
 
+_CACHED_COMBS = 3000
+
 
 @dataclass(frozen=True)
 class Block:
@@ -91,16 +93,23 @@ class Combs:
         return np.where(points < 0, np.int32(self.size), points)
 
     @cached_property
-    def matrix(self) -> Any:
-        """The members as a sparse matrix, which SciPy sums five times as fast as NumPy gathers them."""
+    def matrices(self) -> list[Any]:
+        """The members as sparse matrices, which SciPy sums five times as fast as NumPy gathers them.
+
+        Each holds so few combs that their sums stay in the cache, and all share one array of ones.
+        """
         import scipy.sparse
 
-        tables = [self._points(block) for run in self.runs for block in run]
-        columns = np.concatenate([table.T.ravel() for table in tables])
-        counts = np.repeat([len(table) for table in tables], [table.shape[1] for table in tables])
-        starts = np.append(0, np.cumsum(counts)).astype(np.int32)
-        weights = np.ones(len(columns), np.float32)
-        return scipy.sparse.csr_array((weights, columns, starts), shape=(len(counts), self.size + 1))
+        tables = [self._points(block).T for run in self.runs for block in run]
+        columns = np.concatenate([table[table < self.size] for table in tables])
+        starts = np.append(0, np.cumsum(np.concatenate([(table < self.size).sum(axis=1) for table in tables])))
+        pieces = [starts[first : first + _CACHED_COMBS + 1] for first in range(0, len(starts) - 1, _CACHED_COMBS)]
+        ones, matrices = np.ones(max(piece[-1] - piece[0] for piece in pieces), np.float32), []
+        for piece in pieces:
+            parts = ones[: piece[-1] - piece[0]], columns[piece[0] : piece[-1]], (piece - piece[0]).astype(np.int32)
+            matrices.append(scipy.sparse.csr_array(parts, shape=(len(piece) - 1, self.size)))
+            matrices[-1].data = parts[0]  # which SciPy may have copied
+        return matrices
 
     def tables(self) -> list[Int[np.ndarray, "harmonic comb"]]:
         """The members as a few dense tables, for JAX. Blocks within an octave of order share one."""
@@ -114,18 +123,21 @@ class Combs:
         return tables
 
 
-def comb_sums(factors: Float[Array, "... point"], members: Any) -> Float[Array, "... comb"]:
-    """Each comb's log factor. `members` is the `matrix` of the `Combs` for NumPy, and their `tables` for JAX."""
+def comb_sums(factors: Float[Array, "block point"], members: Any) -> Float[Array, "block comb"]:
+    """Each comb's log factor. `members` are the `matrices` of the `Combs` for NumPy, and their `tables` for JAX."""
     xp = library(factors)
-    rows = xp.pad(factors.reshape(-1, factors.shape[-1]), ((0, 0), (0, 1))).T
     if xp is np:
-        sums = members @ np.ascontiguousarray(rows)
-    else:
-        import jax
+        rows = np.ascontiguousarray(factors.T)
+        sums = np.empty((len(factors), sum(matrix.shape[0] for matrix in members)), factors.dtype)
+        for number, matrix in enumerate(members):
+            sums[:, number * _CACHED_COMBS : (number + 1) * _CACHED_COMBS] = (matrix @ rows).T
+        return sums
+    import jax
 
-        def total(table: Array) -> Array:
-            first = _members(rows, table[0])
-            return jax.lax.scan(lambda so_far, points: (so_far + _members(rows, points), None), first, table[1:])[0]
+    rows = xp.pad(factors.T, ((0, 1), (0, 0)))
 
-        sums = xp.concatenate([total(table) for table in members])
-    return sums.T.copy().reshape(*factors.shape[:-1], -1)
+    def total(table: Array) -> Array:
+        first = _members(rows, table[0])
+        return jax.lax.scan(lambda so_far, points: (so_far + _members(rows, points), None), first, table[1:])[0]
+
+    return xp.concatenate([total(table) for table in members]).T

@@ -68,7 +68,7 @@ class Grid:
 
     def nearest_bin(self, frequency_hz: np.ndarray) -> np.ndarray:
         bins = np.rint((frequency_hz - self.first_hz) * BINS_PER_HZ).astype(int)
-        return np.clip(bins, 0, self.width_hz * BINS_PER_HZ - 1)
+        return np.minimum(np.maximum(bins, 0), self.width_hz * BINS_PER_HZ - 1)  # several times as quick as clip
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ def test_a_comb_sums_its_harmonics(first, size, orders):
         for harmonic in range(1, combs.order(comb) + 1):
             if first <= round(harmonic * fundamental) < first + size and harmonic * fundamental < first + size - 0.999:
                 exact[:, comb] += factors[:, round(harmonic * fundamental) - first]
-    np.testing.assert_allclose(comb_sums(factors, combs.matrix), exact, atol=1e-4)
+    np.testing.assert_allclose(comb_sums(factors, combs.matrices), exact, atol=1e-4)
     padded = np.pad(factors, ((0, 0), (0, 1)))
     np.testing.assert_allclose(np.hstack([padded[:, table].sum(1) for table in combs.tables()]), exact, atol=1e-4)
 

@@ -15,7 +15,6 @@ from jaxvb.inference.tracking.hypotheses import Hypothesis
 from jaxvb.inference.tracking.paths import best_run, least_gain, trace_paths
 from jaxvb.inference.tracking.presence import any_within, seconds_near
 from jaxvb.inference.tracking.pulses import Pulses
-from jaxvb.inference.tracking.recursion import Moves
 from jaxvb.inference.tracking.tracks import RESOLUTION_HZ, Track, around
 from jaxvb.signal.bursts import energies, is_brief, without_bursts
 from jaxvb.signal.spectra import BINS_PER_HZ
@@ -116,7 +115,7 @@ class Segment:
             factors -= crowding(factors, hypothesis.searched)
         odds = self.odds(hypothesis, factors, hypothesis.births[None] if births is None else births)
         found = []
-        for path in trace_paths(odds, Moves.gaussian(tuning.wander_bins).bins, self.least(hypothesis), most):
+        for path in trace_paths(odds, hypothesis.moves(tuning).bins, self.least(hypothesis), most):
             if hypothesis.combs:  # a path may step from the end of one run of fundamentals into the next
                 runs = np.searchsorted(hypothesis.combs.run_edges, path.points, "right")
                 if runs.min() < runs.max():

@@ -148,5 +148,5 @@ def crowding(factors: Float[np.ndarray, "block bin"], searched: np.ndarray) -> F
     In noise a Bayes factor has a mean of 1. Where restless noise raises that mean, any comb would gain from each of
     its harmonics. A bin counts for no more than `_CROWD_NATS`, so that a few real lines are no crowd.
     """
-    sample = factors[:, searched][:, :: max(1, np.count_nonzero(searched) // _CROWD_BINS)]
+    sample = factors.take(np.flatnonzero(searched)[:: max(1, np.count_nonzero(searched) // _CROWD_BINS)], axis=1)
     return np.log(np.maximum(np.exp(np.minimum(sample, _CROWD_NATS)).mean(axis=1, keepdims=True), 1))

@@ -10,9 +10,18 @@ from jaxtyping import Bool, Float
 
 from jaxvb.inference.families import Combs, comb_sums
 from jaxvb.inference.line_likelihood import line_log_factor, overlap_cost, snr_for_nats
-from jaxvb.inference.tracking.banks import BANKS, LOUDER, LOWEST_FUNDAMENTAL_HZ, USUAL_LIFE_S, Bank, Tail, Tuning
+from jaxvb.inference.tracking.banks import (
+    BANKS,
+    LOUDER,
+    LOWEST_FUNDAMENTAL_HZ,
+    TUNINGS,
+    USUAL_LIFE_S,
+    Bank,
+    Tail,
+    Tuning,
+)
 from jaxvb.inference.tracking.frames import TAPER_CORRELATION, Blocks, Framing, in_blocks, pooled
-from jaxvb.inference.tracking.recursion import MOST_NATS, Moves, forward, nearby, softly_limited
+from jaxvb.inference.tracking.recursion import MOST_NATS, REACH, Moves, forward, nearby, softly_limited
 from jaxvb.numerics.arrays import Array, library
 from jaxvb.signal.spectra import BINS_PER_HZ, Grid
 
@@ -88,7 +97,7 @@ class Hypothesis:
         if self.combs is not None:
             if not self.combs.runs:
                 return np.zeros(0, np.float32)
-            return (comb_sums(self.searched.astype(np.float32), self.combs.matrix) > 1).astype(np.float32)
+            return (comb_sums(self.searched[None].astype(np.float32), self.combs.matrices)[0] > 1).astype(np.float32)
         beside = min(1, self.searched.sum() / max((~self.searched).sum(), 1))
         possible = self.bank.width_hz <= 1.5 * widest_line_hz(self.frequencies_hz)
         return (np.where(self.searched, 1, beside) * possible).astype(np.float32)
@@ -129,6 +138,11 @@ class Hypothesis:
         looks = self.bank.width_hz / 2
         return blocks._replace(power=pooled(blocks.power, self.pool) * looks, looks=blocks.looks * looks)
 
+    def moves(self, tuning: Tuning, share: float = 1.0) -> Moves:
+        """At this `share` of the bank's wander. Those beyond 2.5 spreads of the fitted one are too rare to compute."""
+        reach = min(REACH, max(1, math.ceil(2.5 * share * TUNINGS[self.bank.name].wander_bins - 0.5)))
+        return Moves.gaussian(share * tuning.wander_bins, reach)
+
     def _factor(self, tuning: Tuning, blocks: Blocks, rung: int = 0) -> Float[Array, "block bin"]:
         """The log Bayes factor in each cell of one line, `LOUDER` by so many rungs than the bank's usual one."""
         # A shorter clip must gather the same evidence in fewer blocks.
@@ -155,9 +169,7 @@ class Hypothesis:
         if blocks.memory is None:
             births = np.full((1, 1, 1), self.hop_s / USUAL_LIFE_S, np.float32)
             # Harmonics wander in proportion to their number, so on average 1/√3 as far as the top one.
-            odds = forward(
-                Moves.gaussian(tuning.wander_bins / 3**0.5), xp.log(loud)[:, None], births, 1 / births.item()
-            )
+            odds = forward(self.moves(tuning, 3**-0.5), xp.log(loud)[:, None], births, 1 / births.item())
             blocks = blocks._replace(memory=xp.minimum(odds[:, 0] / loud, _SUREST_MEMORY) / (1 + births.item()))
         loud_odds = tuning.presence * tuning.louder * blocks.memory
         return xp.log((1 - tuning.presence + tuning.presence * usual + loud_odds * loud) / (1 + loud_odds)), blocks
@@ -167,13 +179,13 @@ class Hypothesis:
         if self.combs is None:
             return softly_limited(factors)
         heard = factors * self.searched[None].astype(np.float32)
-        return softly_limited(comb_sums(heard, self.combs.matrix if members is None else members))
+        return softly_limited(comb_sums(heard, self.combs.matrices if members is None else members))
 
     def odds(
         self, tuning: Tuning, factors: Float[Array, "block point"], births: Float[Array, "#block point"]
     ) -> Float[Array, "block point"]:
         """Without a geometry, all positions are one cell."""
-        return forward(Moves.gaussian(tuning.wander_bins), factors[:, None], births[:, None], self.earlier_blocks)[:, 0]
+        return forward(self.moves(tuning), factors[:, None], births[:, None], self.earlier_blocks)[:, 0]
 
     def peak(self, odds: Float[Array, "block point"]) -> Float[Array, ""]:
         """The highest log odds of any one source that is sought."""

@@ -28,9 +28,9 @@ def least_gain(log_odds: float) -> float:
 def trace_paths(odds: Float[np.ndarray, "frame point"], chances: np.ndarray, least: float, most: int) -> Iterator[Path]:
     """The `most` promising paths that may gain `least`. Paths that merge are cut, so that each cell belongs to one."""
     width, flat = odds.shape[1], odds.ravel()
-    moves = np.arange(-REACH, REACH + 1)
+    moves = np.arange(len(chances)) - len(chances) // 2
     cells = np.flatnonzero(flat > min(_NOISE_ODDS * math.exp(min(least, 80)), 1 / DEATH) / (2 * NEARBY + 1))
-    for move in sorted(moves[moves != 0], key=abs):
+    for move in (side * far for far in range(1, REACH + 1) for side in (1, -1)):
         cells = cells[flat[cells] >= flat.take(cells + move, mode="clip")]
     if not len(cells):
         return

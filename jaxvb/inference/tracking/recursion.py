@@ -29,12 +29,12 @@ _ONES = np.ones(2 * NEARBY + 1, np.float32)
 class Moves(NamedTuple):
     """The chances of each move between frames."""
 
-    bins: Float[Array, " move"]  # from -REACH to REACH
+    bins: Float[Array, " move"]  # as far down as up
     cells: Float[Array, "to_cell from_cell"] | None = None  # None if a source stays in its cell
 
     @classmethod
-    def gaussian(cls, wander_bins: Float[Array, ""] | float) -> "Moves":
-        chances = library(wander_bins).exp(-0.5 * (np.arange(-REACH, REACH + 1, dtype=np.float32) / wander_bins) ** 2)
+    def gaussian(cls, wander_bins: Float[Array, ""] | float, reach: int = REACH) -> "Moves":
+        chances = library(wander_bins).exp(-0.5 * (np.arange(-reach, reach + 1, dtype=np.float32) / wander_bins) ** 2)
         return cls(chances / chances.sum())
 
 
@@ -73,12 +73,13 @@ def forward(
 
 
 def softly_limited(log_factors: Float[Array, "..."]) -> Float[Array, "..."]:
-    """Log factors that stay under `MOST_NATS` but keep their order, so that a path still follows the highest."""
+    """Log factors that stay under `MOST_NATS` but keep their order, so that a path still follows the highest.
+
+    A NumPy array is changed in place.
+    """
     xp, knee = library(log_factors), MOST_NATS - 10
     if xp is not np:
         return xp.where(log_factors > knee, knee + xp.log1p(xp.maximum(log_factors - knee, 0)), log_factors)
     over = np.flatnonzero(log_factors > knee)  # few, if any
-    if len(over):
-        log_factors = log_factors.copy()
-        log_factors.flat[over] = knee + np.log1p(log_factors.flat[over] - knee)
+    log_factors.flat[over] = knee + np.log1p(log_factors.flat[over] - knee)
     return log_factors

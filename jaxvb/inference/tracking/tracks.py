@@ -62,7 +62,7 @@ def snapshots(
 
 def around(power: np.ndarray, seconds: np.ndarray, bins: np.ndarray, reach: int) -> Float[np.ndarray, "... offset"]:
     """For each second, the power in the bins within `reach` of a path."""
-    columns = np.clip(bins[..., None] + np.arange(-reach, reach + 1), 0, power.shape[1] - 1)
+    columns = np.minimum(np.maximum(bins[..., None] + np.arange(-reach, reach + 1), 0), power.shape[1] - 1)
     return power.take(columns + seconds[:, None] * power.shape[1])
 
 

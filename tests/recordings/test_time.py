@@ -190,3 +190,9 @@ def test_a_segment_a_week_into_a_recording_reads_the_right_samples():
     (track,) = plan.analyse(stretch.excerpt(week_s, week_s + 20, None), Span(week_s, week_s + 20)).tracks
     assert abs(track.start_s - 8) <= 1 and abs(track.frequency_hz.mean() - 300) < 0.02
     assert stretch.locate(week_s + 8.25)[1] == 8.25
+
+
+@pytest.mark.parametrize("ending", ["+12dB", "+10m", "-0800Hz", "+12.5dB"])
+def test_a_number_with_a_unit_is_no_offset(tmp_path, ending):
+    found = search(write(tmp_path / f"x_20230501T123005{ending}.wav", 0.1 * noise(2)))
+    assert found.files["start_time"][0] == "2023-05-01T12:30:05.000"

@@ -29,7 +29,7 @@ _TAIL = (
     r"(?:[\s_]?(?P<half>[AaPp])[Mm](?![^\W_]))?"
     r"(?P<utc>[-_ (]{0,2}(?:UTC|GMT|utc|Z|z)(?![A-Za-z]))?"
     r"(?P<offset>(?(utc)(?<![Zz])[+-]\d\d?|(?:[_ ]?\+\d\d|[_ ]?-\d\d(?=:?\d\d)))"
-    r"(?:(?::|(?<=\+\d\d)[_-])?(?:00|30|45))?(?!\d))?"
+    r"(?:(?::|(?<=\+\d\d)[_-])?(?:00|30|45))?(?![^\W_]|\.\d))?"  # with a unit after it, it is a gain or a depth
 )
 _YEAR_FIRST = [f"{_YEAR}{_MARK}{_MONTH}(?P=mark){_DAY}", rf"{_YEAR}{_MARK}(?P<ordinal>\d{{3}})(?=\D)"]
 _YEAR_LAST = [f"{_DAY}{_MARK}{_MONTH}(?P=mark){_YEAR}", f"{_MONTH}{_MARK}{_DAY}(?P=mark){_YEAR}"]

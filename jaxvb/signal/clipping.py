@@ -19,13 +19,15 @@ _LEVELS = 129  # at which the smoothed clipper is computed
 
 def piles_up(samples: np.ndarray, extreme: float) -> bool:
     """Whether far more samples sit at `extreme` than at the next level. Coarse quantising does not do that."""
-    at_extreme = samples == extreme
-    count = np.count_nonzero(at_extreme)
-    if count < 5 or count == len(samples):
+    distances, span = np.abs(samples.astype(float) - extreme), float(samples.max()) - float(samples.min())
+    rounding = 1e-6 * span  # in which the repeated samples of a periodic sound may differ
+    count = np.count_nonzero(distances == 0)
+    if count < 5 or not span:
         return False
-    others = samples[~at_extreme]
-    next_level = others.max() if others[0] < extreme else others.min()
-    return bool(count > 4 * np.count_nonzero(others == next_level))
+    others = distances[distances > rounding]
+    at_next, near = np.count_nonzero(others <= others.min() + rounding), np.count_nonzero(others < 1e-3 * span)
+    # A pure tone spends more time near its crest than on it.
+    return bool(count > max(4 * at_next, near))
 
 
 def clipping_gain(

@@ -4,7 +4,9 @@ This module imports no JAX until it is given a JAX array: a search of files star
 """
 
 import operator
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import reduce
 from types import ModuleType
 from typing import Any, TypeVar
@@ -13,6 +15,8 @@ import numpy as np
 
 Array = Any  # of NumPy or of JAX
 State = TypeVar("State")
+# Threads that both make many short NumPy calls spend their time handing over the GIL.
+_STEPPING, _SHORT_ROW = threading.Lock(), 8000
 _HOST_TYPES = np.ndarray, np.generic, int, float
 
 
@@ -64,9 +68,10 @@ def scan(step: Callable[[State, Any], tuple[State, Array]], state: State, inputs
 
         return jax.lax.scan(step, state, inputs)[1]
     outputs = np.empty(0)
-    for index, item in enumerate(zip(*inputs, strict=True)):
-        state, output = step(state, item)
-        if not index:
-            outputs = np.empty((len(inputs[0]), *output.shape), output.dtype)
-        outputs[index] = output
+    with _STEPPING if inputs[0][0].size < _SHORT_ROW else nullcontext():
+        for index, item in enumerate(zip(*inputs, strict=True)):
+            state, output = step(state, item)
+            if not index:
+                outputs = np.empty((len(inputs[0]), *output.shape), output.dtype)
+            outputs[index] = output
     return outputs

@@ -9,7 +9,7 @@ only where that differs by more than noise would make it.
 import numpy as np
 import scipy.special
 from jaxtyping import Float
-from scipy.ndimage import median_filter, uniform_filter1d
+from scipy.ndimage import grey_opening, median_filter, uniform_filter1d
 
 from jaxvb.signal.statistics import CELLS_PER_LOOK, LOUD, SIGNIFICANT, if_significant, standard_error, typical
 
@@ -45,6 +45,10 @@ def noise_floor(power: Float[np.ndarray, "frame bin"], shape: np.ndarray, with_l
     floor = _frame_level(flattened)
     floor *= shape
     floor *= _fine_shape(power / floor)
+    # Loud lines 3 or 4 Hz apart fill most bins, and so every average. Only the troughs between them are noise.
+    troughs = median_filter(grey_opening(with_lines, _LINE_BINS), SHAPE_BINS, mode="nearest")
+    if (excess := typical(floor[::4], axis=0) / np.float32(np.exp(np.euler_gamma) * LOUD) / troughs).max() > 1:
+        floor /= np.maximum(excess, 1)
     return floor
 
 

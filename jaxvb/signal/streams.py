@@ -1,7 +1,7 @@
 """Whitened spectra as streams that long frames can be cut from."""
 
 import numpy as np
-from jaxtyping import Complex, Float
+from jaxtyping import Bool, Complex, Float
 
 from jaxvb.signal.floor import GROUP_BINS
 from jaxvb.signal.spectra import synthesise
@@ -35,11 +35,14 @@ def limit_peaks(whitened: Whitened, ceiling: float) -> Complex[np.ndarray, "chan
 
 
 def independent_streams(
-    cells: Complex[np.ndarray, "channel frame bin"], coverage: Float[np.ndarray, "channel frame"]
+    cells: Complex[np.ndarray, "channel frame bin"],
+    coverage: Float[np.ndarray, "channel frame"],
+    humps: Bool[np.ndarray, " bin"],
 ) -> tuple[Complex[np.ndarray, "channel time"], Float[np.ndarray, " group"]]:
     """Streams without the noise that channels share, and the share of power left in equal groups of bins.
 
-    Two copies of one channel, or hydrophones close together, would otherwise count the same noise twice.
+    Two copies of one channel, or hydrophones close together, would otherwise count the same noise twice. The
+    `humps` may be wide lines, which the floor has levelled: they are no part of the noise either.
     """
     live = coverage.any(axis=1)
     cells = cells[live] if len(cells) > 1 else cells
@@ -55,6 +58,8 @@ def independent_streams(
             snapshots = part.reshape(len(cells), -1)
             levels = loudness[group * GROUP_BINS : (group + 1) * GROUP_BINS]
             quiet = levels <= max(loudest_noise, np.median(levels))
+            if (plain := quiet & ~humps[group * GROUP_BINS : (group + 1) * GROUP_BINS]).sum() >= GROUP_BINS / 8:
+                quiet = plain
             noise = snapshots if quiet.all() else part[..., quiet].reshape(len(cells), -1)
             covariance = noise @ noise.conj().T / np.float32(quiet.sum())
             values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))

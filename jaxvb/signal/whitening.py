@@ -5,11 +5,13 @@ from functools import cached_property
 
 import numpy as np
 from jaxtyping import Complex, Float
+from scipy.ndimage import label
 
 from jaxvb.signal.clicks import are_lines, clicks
 from jaxvb.signal.floor import POOL_BINS, background, broad_shape, noise_floor, spread_pools
 from jaxvb.signal.spectra import Grid, Spectra
 
+_LEAST_ISLAND = 0.65  # of whole frames, or 0.9 s of sound: less has too few independent bins to give a floor
 _LEAST_COVERAGE = 0.05  # a frame with less sound holds only the fade into a fault
 
 
@@ -42,6 +44,9 @@ class Whitened:
 
 def whiten(spectra: Spectra) -> Whitened:
     coverage = np.where(spectra.coverage > _LEAST_COVERAGE, spectra.coverage, 0)
+    for weights in coverage:
+        islands = label(weights > 0)[0]
+        weights *= np.bincount(islands, weights)[islands] > _LEAST_ISLAND
     floor = np.ones(spectra.cells.shape, np.float32)
     backgrounds = floor[..., ::POOL_BINS].copy()
     cells = np.zeros_like(spectra.cells)

@@ -124,3 +124,30 @@ def test_hum_must_be_steady_and_no_harmonic_of_a_ship():
     engine = search(noise(90) + ship(90, 12.5, dict.fromkeys((9, 11, 12, 13, 16, 17, 24), 15))[0]).lines
     assert wandering["likely_hum"].tolist() == [False]
     assert len(engine) == 7 and not engine["likely_hum"].any()
+
+
+@pytest.mark.parametrize(("fundamental_hz", "snr_db_hz"), [(3.0, 20), (3.5, 35), (7.3, 30)])
+def test_a_loud_dense_comb_keeps_its_lines_and_their_snr(fundamental_hz, snr_db_hz):
+    numbers = range(1, int(300 / fundamental_hz))
+    samples = noise(40) + ship(40, fundamental_hz, dict.fromkeys(numbers, snr_db_hz))[0]
+    lines = search(samples, band_hz=(100, 200)).lines
+    assert len(lines) >= 0.9 * int(100 / fundamental_hz)
+    assert lines["snr_db_hz"].median() == pytest.approx(snr_db_hz, abs=1 if fundamental_hz > 3 else 2)
+
+
+def test_a_wide_line_that_channels_share_makes_no_neighbours():
+    assert len(search(noise(60, channels=4) + jittering(60, 300, 2.5, 45)[:, None], band_hz=(200, 400)).lines) == 1
+
+
+@pytest.mark.parametrize("seconds", [0.55, 0.7, 0.85, 1.0, 1.3])
+def test_a_moment_of_noise_holds_no_line(seconds):
+    assert_lines(search(noise(seconds)))
+    assert_lines(search(np.r_[np.zeros(20 * RATE), noise(seconds), np.zeros(9 * RATE)]))
+
+
+def test_the_lowest_rate():
+    assert_lines(search(noise(60, rate=32) + tone(60, 12.2, 30, rate=32), rate_hz=32, band_hz=None), 12.2)
+
+
+def test_a_pure_tone_whose_samples_repeat_is_not_clipped():
+    assert_lines(search(tone(20, 250, 30)), 250)

@@ -183,7 +183,8 @@ def test_a_cued_search_is_narrower_and_more_sensitive():
 
 
 def test_false_alarms_come_at_the_requested_rate():
-    assert 25 <= len(search(noise(3600, seed=5), false_alarms_per_hour=50).lines) <= 100
+    families = search(noise(3600, seed=5), false_alarms_per_hour=50).lines["family"]
+    assert 25 <= families.isna().sum() + families.nunique() <= 100  # a false comb counts once
 
 
 def test_calibration_raises_the_threshold_for_noise_with_its_own_lines(tmp_path):

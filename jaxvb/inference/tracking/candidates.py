@@ -13,15 +13,16 @@ from jaxvb.inference.tracking.checks import crowding
 from jaxvb.inference.tracking.frames import Blocks, Framing
 from jaxvb.inference.tracking.hypotheses import Hypothesis
 from jaxvb.inference.tracking.paths import best_run, least_gain, trace_paths
-from jaxvb.inference.tracking.presence import any_within, seconds_near
+from jaxvb.inference.tracking.presence import RUN_NATS, any_within, seconds_near
 from jaxvb.inference.tracking.pulses import Pulses
-from jaxvb.inference.tracking.tracks import RESOLUTION_HZ, Track, around
-from jaxvb.signal.bursts import energies, is_brief, without_bursts
+from jaxvb.inference.tracking.tracks import NARROW_HZ, RESOLUTION_HZ, Track, around
+from jaxvb.signal.bursts import BRIEF_S, energies, is_brief, without_bursts
 from jaxvb.signal.spectra import BINS_PER_HZ
 from jaxvb.signal.statistics import LOUD
 from jaxvb.signal.streams import independent_streams, limit_peaks
 from jaxvb.signal.whitening import Whitened
 
+_HUMP = 1.5  # times the background: by chance, the floor is never that much higher
 _SKIRT_BINS = 16  # in which the sidelobes of a line of 80 dB-Hz fall to the noise
 CEILING = 30.0  # times the floor: a second this loud already passes, so more would only let an instant seem to last
 
@@ -73,7 +74,8 @@ class Segment:
         whitened = whitened if "bursts" in skipped else without_bursts(whitened)
         self.whitened, self.threshold, self.skipped = whitened, threshold, skipped
         self.coverage = whitened.coverage[whitened.coverage.any(axis=1)]
-        self.streams, kept = independent_streams(limit_peaks(whitened, CEILING), whitened.coverage)
+        humps = whitened.broad_power.mean(axis=0) > _HUMP * whitened.power.mean(axis=0)
+        self.streams, kept = independent_streams(limit_peaks(whitened, CEILING), whitened.coverage, humps)
         self.kept = np.repeat(kept, whitened.power.shape[1] // len(kept))
         self.pulses = Pulses(whitened)
         self.powers: dict[Framing, np.ndarray] = {}
@@ -174,14 +176,25 @@ class Segment:
 
     def lasts(self, track: Track, wide: bool = False) -> bool:
         """Whether a track is more than a burst that was too faint, or too near another sound, to be turned down."""
-        bins = self.near(track.frequency_hz, max(track.width_hz, RESOLUTION_HZ) / 2)
-        energy = energies(self.whitened, np.broadcast_to(track.seconds[:, None], bins.shape), bins).mean(axis=1)
+        whitened, bins = self.whitened, self.near(track.frequency_hz, max(track.width_hz, RESOLUTION_HZ) / 2)
+        # A few seconds may hold only a part of a line, so what passes by far there counts however brief it is.
+        if whitened.sound_s < 2 * BRIEF_S and track.evidence > self.threshold + RUN_NATS:
+            return True
+        # The floor follows a wide or a very loud line in part. The background follows no hump under a faint one.
+        followed = track.width_hz > NARROW_HZ or whitened.power[track.seconds[:, None], bins].max() > CEILING
+        power, frames = whitened.broad_power if followed else whitened.power, track.seconds[:, None]
+        energy = energies(whitened, power, np.broadcast_to(frames, bins.shape), bins).mean(axis=1)
         # A path from a loud burst runs on through the noise's peaks, which must not count as its length.
-        energy = np.maximum(energy - (LOUD if energy.max() > CEILING / 2 else 1), 0)
+        energy = np.maximum(energy - (LOUD if energy.max() > 4 * LOUD else 1), 0)
         return "brief" in self.skipped or not is_brief(energy, wide, self.whitened.sound_s)
 
     def is_pulsed(self, track: Track, ratios: Sequence[float] = (1.0,)) -> bool:
         """Whether a source's lines, at these `ratios` to one track, are only the spectrum of pings or clicks."""
-        if "teeth" not in self.skipped and self.pulses.are_teeth(track, np.array(ratios)):
+        # The floor has levelled a wide line, so any teeth beside it would seem as strong.
+        if (
+            "teeth" not in self.skipped
+            and track.width_hz <= NARROW_HZ
+            and self.pulses.are_teeth(track, np.array(ratios))
+        ):
             return True
         return "instants" not in self.skipped and self.pulses.are_instants(track)

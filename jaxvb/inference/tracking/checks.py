@@ -13,7 +13,7 @@ from scipy.ndimage import uniform_filter1d
 
 from jaxvb.inference.tracking.tracks import around
 from jaxvb.signal.spectra import BINS_PER_HZ
-from jaxvb.signal.statistics import LOUD, SIGNIFICANT, standard_error
+from jaxvb.signal.statistics import LOUD, SIGNIFICANT, standard_error, typical
 from jaxvb.signal.whitening import Whitened
 
 REACH = 28  # bins on each side of a path
@@ -33,7 +33,9 @@ def shoulders(profile: Profile, rows: float, first: int) -> tuple[np.ndarray, np
     """A hump of the noise lifts both sides of the path, from the `first` bin that the line leaves free."""
     bins = np.arange(first, first + _SHOULDER_BINS)
     left, right = (profile[..., REACH + side * bins].mean(axis=-1) for side in (-1, 1))
-    return _both_sides(left, right), standard_error(2 * _SHOULDER_BINS * rows)
+    # Nor does a hump have a gap on each side of the path, as close lines do.
+    gaps = np.maximum(*(profile[..., REACH + side * np.arange(2, bins[-1])].min(axis=-1) for side in (-1, 1)))
+    return np.minimum(_both_sides(left, right), 2 * LOUD * gaps), standard_error(2 * _SHOULDER_BINS * rows)
 
 
 def low_floor(profile: Profile, rows: float, first: int) -> tuple[np.ndarray, np.ndarray]:
@@ -115,6 +117,7 @@ def restlessness(
         frames = np.arange(max(middle - _PART_S, 0), min(middle + _PART_S, len(power)))
         # A moving line visits most bins itself, but seen along its own course it stays in a few.
         near = around(power, frames, bins.take(frames - seconds[0], axis=1, mode="clip"), REACH // 2)
+        near *= typical(near[:, ::4] + np.float32(1e-6), axis=1)[:, None] < 2 * LOUD  # a lasting line is no burst
         excess = np.median(np.clip(near - LOUD, 0, _RESTLESS_PEAK).mean(axis=1), axis=-1, keepdims=True)
         levels[:, part] = np.interp(excess, possible * np.exp(-LOUD / possible), possible) - len(frames) ** -0.5
     # A burst lifts successive frames alike, so its peaks add up as those of noise at the square of this level would.

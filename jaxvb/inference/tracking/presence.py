@@ -66,7 +66,7 @@ def bridged(marked: np.ndarray, excess: np.ndarray, live: np.ndarray, path_hz: n
     `excess` is each second's power over the noise, in units of the noise's spread.
     """
     parts: list[tuple[int, int]] = []
-    for start, stop in spans(marked):
+    for start, stop in spans(marked & live):
         if parts:
             before, gap = slice(*parts[-1]), slice(parts[-1][1], start)
             strength = min(excess[before][-_EDGE_S:].mean(), excess[start:stop][:_EDGE_S].mean(), 6)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter
+from collections import defaultdict
 from functools import cached_property
 
 import numpy as np
@@ -29,7 +29,7 @@ class Pulses:
         self.whitened = whitened
         self.block_s = min(_BLOCK_S, whitened.power.shape[0] - 1)
         self.spectra: dict[tuple[int, bool], np.ndarray] = {}
-        self.seen: Counter[int] = Counter()  # how many lines have shown each spacing so far
+        self.seen: dict[int, float] = defaultdict(float)  # for each spacing, the lines in step less those not
 
     def _spectra(self, channel: int, with_clicks: bool) -> np.ndarray:
         """[block, bin]: fine enough to part the teeth, and padded to twice the length."""
@@ -39,7 +39,9 @@ class Pulses:
             cells = whitened.cells[channel] + whitened.clicks[channel] if with_clicks else whitened.cells[channel]
             stream, length = synthesise(cells[None])[0], self.block_s * whitened.grid.width_hz
             blocks = np.pad(stream, (0, -len(stream) % length)).reshape(-1, length)
-            self.spectra[key] = scipy.fft.fft(blocks, 2 * length) / np.float32(length**0.5)
+            # Phases count from the block's centre, so that they hold wherever a tooth lies between two bins.
+            turns = np.tile(np.array([1, 1j, -1, -1j], np.complex64), length // 2) / np.float32(length**0.5)
+            self.spectra[key] = scipy.fft.fft(blocks, 2 * length) * turns
         return self.spectra[key]
 
     @cached_property
@@ -90,23 +92,29 @@ class Pulses:
             return bool(heights[half] > max(heights.max() / 2, LOUD * np.median(heights)) and odd > heights[half] / 2)
 
         # A rate that is known needs no search, and so less proof.
-        known = (index for index in self.seen if sum(self.seen[index + near] for near in (-1, 0, 1)) >= _KNOWN_LINES)
+        known = (
+            index for index in self.seen if sum(self.seen.get(index + near, 0) for near in (-1, 0, 1)) >= _KNOWN_LINES
+        )
         if any(teeth[index] > max(own / 8, SIGNIFICANT * error) and stands_out(index) for index in known):
             return True
         # A line's own width and wander give it closer neighbours than this.
         teeth[self._spacings * _TEETH.max() / 2 < (np.ptp(track.frequency_hz) + track.width_hz) * per_hz] = 0
+        teeth[teeth < maximum_filter1d(teeth, len(_TEETH) + 1)] = 0  # a near miss meets only the inner teeth
         for index in np.argsort(-teeth)[:_TRIED_SPACINGS]:
             if teeth[index] < max(own / 4, _SURE * error):
                 break
             comb = values[:, rows, np.insert(places[index], len(_TEETH) // 2, reach)]
-            if stands_out(index) and _in_step(comb, noise):
-                self.seen[int(index)] += len(ratios)
-                return True
+            if stands_out(index):
+                in_step = _in_step(comb, noise)
+                self.seen[int(index)] += len(ratios) * (1 if in_step else -0.5)
+                if in_step:
+                    return True
         return False
 
     def are_instants(self, track: Track) -> bool:
         """Whether a line goes when the loud instants around it are cut out."""
-        return any(self._goes(track, strip_hz) for strip_hz in _STRIPS_HZ if strip_hz > 2 * track.width_hz)
+        strips_hz = (width for width in _STRIPS_HZ if track.width_hz < width / 2 < abs(track.frequency_hz[0]))
+        return any(self._goes(track, strip_hz) for strip_hz in strips_hz)
 
     def _goes(self, track: Track, strip_hz: int) -> bool:
         whitened, size = self.whitened, strip_hz * BINS_PER_HZ
@@ -122,6 +130,8 @@ class Pulses:
         power = np.square(np.abs(stream))
         usual = maximum_filter1d(np.median(power.reshape(-1, strip_hz), axis=1), 3)
         usual = np.repeat(median_filter(usual, 5, mode="nearest"), strip_hz) + np.float32(1e-30)
+        if np.median(usual) > LOUD * (floor / floor.max()).mean():
+            return False  # pulses leave only noise between them, where loud lines that beat do not
         loud = maximum_filter1d(power > _LOUD_INSTANT * usual, 3)
         stream, power = stream / np.sqrt(usual), power / usual
         if power[loud].sum() < 0.1 * power.sum():
@@ -145,4 +155,6 @@ def _in_step(teeth: np.ndarray, noise: float) -> bool:
     steps = teeth[..., 1:] * teeth[..., :-1].conj()
     pairs = steps.shape[-1] * (steps.shape[-1] - 1)
     coherent = (np.square(np.abs(steps.sum(axis=-1))) - np.square(np.abs(steps)).sum(axis=-1)).mean() / pairs
-    return bool(coherent > 0.7 * (np.square(np.abs(teeth)).mean() - noise) ** 2)
+    # Loud teeth may be uneven, and change sign at the nulls of the pulse's spectrum. Then their angles alone tell.
+    aligned = np.abs(np.exp(2j * np.angle(steps)).mean(axis=-1)).mean()
+    return bool(coherent > 0.75 * (np.square(np.abs(teeth)).mean() - noise) ** 2 or aligned > 0.85)

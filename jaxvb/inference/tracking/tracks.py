@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.special
 from jaxtyping import Complex, Float
 from scipy.ndimage import median_filter, uniform_filter1d
 
@@ -19,6 +20,8 @@ _COURSE_S = 5  # a path follows the noise's peaks too, but its mean over this lo
 _SURE_ADVANCE = 8.0  # the SNR from which an advance in phase is never wrong by a turn
 _WHOLE = 0.9  # of a frame's power
 _FAR = 3  # times a line's reach, where only noise is left
+_LEAST_FAR_BINS = 14
+_PLAINLY_LOUD = 30.0  # from this power on, the noise of the bins beside a line does not blur their sum
 _OWN_SKIRTS = 300.0  # from this power on, a line's sidelobes raise the floor under it
 
 
@@ -79,6 +82,8 @@ def half_power_width(
     """The width of the peak on a path, less that of the frames. It is infinite if no peak ends in `reach_hz`."""
     reach, weights = math.ceil(reach_hz * BINS_PER_HZ), whitened.coverage[:, seconds].max(axis=0) + 1e-6
     power = around(whitened.broad_power, seconds, whitened.grid.nearest_bin(course(path_hz)), reach)
+    totals = power.sum(axis=1) + 1e-6
+    weights = weights * np.minimum(np.median(totals) / totals, 1)  # or a few loud seconds would make all of it
     profile = weights @ power / weights.sum()
     # A peak may stand on a hump of the noise, which the profile's ends show.
     base = max(1, min(profile[: reach // 2].mean(), profile[-(reach // 2) :].mean()) / 2)
@@ -141,18 +146,24 @@ def measure(
     if len(seconds) > 1 and width_hz < RESOLUTION_HZ:
         frequency_hz = _refined(cells, frequency_hz, coverage >= _WHOLE * coverage.max())
     noise = whitened.floor[channel, seconds, bins].astype(float)
-    if width_hz or np.median(heights[channel]) > _OWN_SKIRTS:
+    height = np.median(heights[channel])
+    if width_hz or height > _PLAINLY_LOUD:
         whole = coverage >= _WHOLE * coverage.max()
-        background = whitened.background[channel, seconds, bins // POOL_BINS]
-        # The line's own ends, and those of a gap, spread over the background in their frames.
-        noise = np.interp(seconds, seconds[whole], median_filter(background[whole], 5, mode="mirror"))
+        if width_hz or height > _OWN_SKIRTS:
+            background = whitened.background[channel, seconds, bins // POOL_BINS]
+            # The line's own ends, and those of a gap, spread over the background in their frames.
+            noise = np.interp(seconds, seconds[whole], median_filter(background[whole], 5, mode="mirror"))
         reach = math.ceil(max(width_hz, RESOLUTION_HZ) * BINS_PER_HZ * 1.2)  # 99% of a Gaussian line
-        near = np.square(np.abs(around(whitened.cells[channel], seconds, bins, _FAR * reach)))
-        near = near * around(whitened.floor[channel], seconds, bins, _FAR * reach) / noise[:, None]
-        inner = np.abs(np.arange(near.shape[1]) - _FAR * reach) <= reach
-        if width_hz > NARROW_HZ:  # its skirts raise the background a little
-            lower = min(1.0, float(np.median(near[whole][:, ~inner].mean(axis=0))))
-            near, noise = near / lower, noise * lower
+        furthest = max(_FAR * reach, _LEAST_FAR_BINS)
+        near = np.square(np.abs(around(whitened.cells[channel], seconds, bins, furthest)))
+        near = near * around(whitened.floor[channel], seconds, bins, furthest) / noise[:, None]
+        inner = np.abs(np.arange(-furthest, furthest + 1)) <= reach
+        beside, count = near[whole][:, ~inner].mean(axis=0), np.count_nonzero(whole)
+        # A wide line's skirts raise the background a little. Close neighbours fill it, and only the troughs are noise.
+        lower = min(1.0, float(np.median(beside))) if width_hz > NARROW_HZ else 1.0
+        trough = beside.min() * count / scipy.special.gammaincinv(count, 1 / len(beside))
+        lower = max(trough if trough < lower / 2 else lower, 1e-12)
+        near, noise = near / lower, noise * lower
         excess_hz = (near[:, inner] - coverage[:, None]).sum(axis=1) / BINS_PER_HZ
     else:
         off_centre = np.clip((frequency_hz - whitened.grid.first_hz) * BINS_PER_HZ - bins, -0.7, 0.7)

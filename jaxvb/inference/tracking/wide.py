@@ -12,6 +12,7 @@ from jaxvb.inference.tracking.hypotheses import Hypothesis, widest_line_hz
 from jaxvb.inference.tracking.paths import best_run, runs
 from jaxvb.inference.tracking.presence import RUN_NATS, bridged
 from jaxvb.inference.tracking.tracks import NARROW_HZ, RESOLUTION_HZ, around, half_power_width, measure
+from jaxvb.signal.bursts import BRIEF_S
 from jaxvb.signal.spectra import BINS_PER_HZ
 from jaxvb.signal.statistics import CELLS_PER_LOOK, LOUD, standard_error
 from jaxvb.signal.whitening import Whitened
@@ -83,7 +84,7 @@ def _width_hz(whitened: Whitened, seconds: np.ndarray, path_hz: np.ndarray, spec
         return max(width_hz, NARROW_HZ)
     # The centre of several narrow lines wanders among them, but their mean spectrum shows them apart.
     low, high = whitened.grid.nearest_bin(np.array([path_hz.min() - width_hz / 2, path_hz.max() + width_hz / 2]))
-    peak = low + whitened.broad_power[seconds[0] : seconds[-1] + 1, low : high + 1].mean(axis=0).argmax()
+    peak = low + np.median(whitened.broad_power[seconds[0] : seconds[-1] + 1, low : high + 1], axis=0).argmax()
     fixed_hz = np.full(len(seconds), whitened.grid.first_hz + peak / BINS_PER_HZ)
     return 0.0 if half_power_width(whitened, seconds, fixed_hz, 2 * widest_hz) < RESOLUTION_HZ else width_hz
 
@@ -98,7 +99,9 @@ def _heights(segment: Segment, seconds: np.ndarray, path_hz: np.ndarray, width_h
 
 def _stands_high(segment: Segment, seconds: np.ndarray, path_hz: np.ndarray, width_hz: float) -> bool:
     """A lower hump is the noise's own shape, however long it lasts. A short one is the luckiest part of its path."""
-    error = standard_error(len(seconds) * width_hz * BINS_PER_HZ / 2 / segment.whitened.variance)
+    if (sound_s := segment.whitened.coverage[:, seconds].max(axis=0).sum()) < BRIEF_S:
+        return False  # so little sound blurs every speckle of the noise to a few Hz
+    error = standard_error(sound_s * width_hz * BINS_PER_HZ / 2 / segment.whitened.variance)
     return bool(np.median(_heights(segment, seconds, path_hz, width_hz)) > LOUD * (1 + 2 * error))
 
 

@@ -23,7 +23,7 @@ ALARMS_PER_HOUR = 1
 LEFT_OUT = ("none", *CHECK_NAMES)
 
 
-def _alarms(samples: np.ndarray, rate_hz: float, band_hz: tuple[float, float]) -> list[int]:
+def alarms(samples: np.ndarray, rate_hz: float, band_hz: tuple[float, float]) -> list[int]:
     """In the first segment, for each of `LEFT_OUT`. Lines of one family are one alarm."""
     grid, seconds = Grid.around(*band_hz), min(SEGMENT_S, int(len(samples) / rate_hz))
     whitened = whiten(short_spectra(sound_of(samples[:, None], rate_hz), 0, seconds, grid))
@@ -35,12 +35,12 @@ def _alarms(samples: np.ndarray, rate_hz: float, band_hz: tuple[float, float]) -
 
 
 def _simulated(kind: str, seed: tuple[int, ...]) -> list[int]:
-    return _alarms(mixed_noise(np.random.default_rng(seed), SEGMENT_S, RATE_HZ, [kind]).samples, RATE_HZ, BAND_HZ)
+    return alarms(mixed_noise(np.random.default_rng(seed), SEGMENT_S, RATE_HZ, [kind]).samples, RATE_HZ, BAND_HZ)
 
 
 def _recorded(path: Path) -> list[int]:
     samples, rate_hz = soundfile.read(path, always_2d=True)
-    return _alarms(samples[:, 0], rate_hz, (10, min(900, 0.45 * rate_hz)))
+    return alarms(samples[:, 0], rate_hz, (10, min(900, 0.45 * rate_hz)))
 
 
 def table(segments: int, files: list[Path], seed: int) -> Iterator[str]:

@@ -180,6 +180,9 @@ class Plan:
             del spectra
             found, part_margins = self._search(part, whitened, span.new_s)
             margins.append(part_margins)
+            used = min((track.family for track in tracks), default=0)  # each part numbers its combs down from -1
+            for track in found:
+                track.family += used * bool(track.family)
             if self.request.positions_m is not None:
                 for track in found:
                     track.direction = self._direction(whitened, track)

@@ -14,7 +14,7 @@ from jaxvb.signal.whitening import Whitened
 # A line lasts longer than this, and a wide one twice as long, since many more natural sounds look like that.
 BRIEF_S = 3
 _BRIEF_SHARE = 0.9  # of a burst's energy, in its loudest seconds. A tone of 4 s has at most 0.81 in three frames
-_FADE = 100.0
+_FADE = 100.0  # a fading line is this far under its peak for a few percent of the time
 _JOINED = 0.01  # the share of the noise's cells that count as loud enough to join their neighbours
 # Noise makes such a burst about once a minute in 700 Hz. Fainter ones cannot add many false alarms to its own.
 _BURST_NATS = 9.0

@@ -8,7 +8,7 @@ from jaxvb.signal.floor import SHAPE_BINS
 from jaxvb.signal.spectra import analyse, synthesise
 from jaxvb.signal.statistics import LOUD, typical
 
-_ROOM = 1.5
+_ROOM = 1.5  # times the band: the shortest cut spreads sound by a sixth of it on each side
 _CLICK = 20.0  # times the power of its second: Gaussian noise gets there once in 5 · 10⁸ samples
 # Power and samples. The band's edges make a click ring on as 1 / t, so 9 times the power needs 3 times the cut.
 _CUTS = tuple((_CLICK / 2 * 9**rung, round(_ROOM * 3 ** (rung + 1)) | 1) for rung in range(3))

@@ -151,3 +151,12 @@ def test_the_lowest_rate():
 
 def test_a_pure_tone_whose_samples_repeat_is_not_clipped():
     assert_lines(search(tone(20, 250, 30)), 250)
+
+
+def test_combs_in_two_parts_of_the_band_stay_two_families():
+    rate, phases = 8000, np.random.default_rng(0).uniform(0, 7, 64)
+    lines_hz = np.r_[23.3 * np.arange(5, 30), 61.7 * np.arange(34, 59)]
+    turns = np.outer(np.arange(32 * rate) / rate, lines_hz) % 1
+    samples = noise(32, rate=rate) + 2 * (10**-0.55 / rate) ** 0.5 * np.cos(2 * np.pi * turns + phases[:50]).sum(axis=1)
+    found = search(samples, rate_hz=rate, band_hz=(10, 3800)).lines
+    assert sorted(found.groupby("family")["fundamental_hz"].median().round(1)) == [23.3, 61.7]

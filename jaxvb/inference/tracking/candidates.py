@@ -124,6 +124,8 @@ class Segment:
                     continue
             rows = slice(path.first_frame, path.first_frame + len(path.points))
             bins, frequency_hz = hypothesis.lines(path.points)
+            if hypothesis.combs and bins.shape[1] < 2:
+                continue
             cells = blocks.along(rows, bins)
             found.append(Candidate(hypothesis, cells, hypothesis.times_s[rows], frequency_hz, path.gains))
         return found

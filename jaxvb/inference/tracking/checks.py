@@ -20,7 +20,7 @@ REACH = 28  # bins on each side of a path
 _PART_S = 48  # about as long as the floor's fine shape holds
 _SHOULDER_BINS = _TROUGH_BINS = 4  # 2 Hz: under half of the narrowest ridge that the floor leaves
 _RESTLESS_PEAK = 30.0  # as for the search itself
-_CROWD_NATS = 2.0
+_CROWD_NATS = 2.0  # noise passes this in about one bin in 200, so its mean stays near 1
 _CROWD_BINS = 4000  # they give the mean to about 1%
 _DEEPEST = 4.0  # real striations stand up to 6 dB over their mean, however deep the troughs between them
 _HIGHEST_RIDGE = 1.5 * _DEEPEST  # a wide line that stands this high counts, whatever troughs lie around it
@@ -59,7 +59,7 @@ CHECKS: dict[str, Check] = {"shoulders": shoulders, "low floor": low_floor, "tro
 def noise_levels(
     whitened: Whitened,
     seconds: np.ndarray,
-    bins: Float[np.ndarray, "line second"],
+    bins: Int[np.ndarray, "line second"],
     first: int,
     checks: list[Check],
 ) -> Float[np.ndarray, "line second"]:

@@ -17,7 +17,7 @@ from jaxvb.inference.tracking.tracks import RESOLUTION_HZ, Track
 from jaxvb.signal.spectra import BINS_PER_HZ
 
 _MOST_PATHS = 24  # in one bank: a loud comb's many relatives pass too, and explain nothing more
-_MOST_ANCHORS = 32
+_MOST_ANCHORS = 32  # the strongest: more would only spread the same births thinner
 _MEMBER_NATS = 4.0  # odds of 50 to 1 that a harmonic is there, and not noise
 _TESTED_MEMBERS = 24  # for whether they are the teeth of pulses
 

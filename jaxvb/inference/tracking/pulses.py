@@ -134,7 +134,7 @@ class Pulses:
             return False  # pulses leave only noise between them, where loud lines that beat do not
         loud = maximum_filter1d(power > _LOUD_INSTANT * usual, 3)
         stream, power = stream / np.sqrt(usual), power / usual
-        if power[loud].sum() < 0.1 * power.sum():
+        if power[loud].sum() < 0.1 * power.sum():  # Gaussian noise has 4% there
             return False
         offsets_hz = track.frequency_hz - whitened.grid.first_hz - first / BINS_PER_HZ
         path_hz = np.interp(np.arange(len(stream)) / strip_hz, np.arange(len(cells)), offsets_hz)
@@ -147,6 +147,7 @@ class Pulses:
             coherent = np.square(np.abs(uniform_filter1d(samples, length, mode="constant"))).mean()
             return float(coherent - np.median(power) / length)
 
+        # A line that goes on through the cuts keeps the square of the share that they leave. A quarter of that is gone.
         return excess(line * ~loud) < 0.25 * (1 - loud.mean()) ** 2 * excess(line)
 
 
@@ -157,4 +158,5 @@ def _in_step(teeth: np.ndarray, noise: float) -> bool:
     coherent = (np.square(np.abs(steps.sum(axis=-1))) - np.square(np.abs(steps)).sum(axis=-1)).mean() / pairs
     # Loud teeth may be uneven, and change sign at the nulls of the pulse's spectrum. Then their angles alone tell.
     aligned = np.abs(np.exp(2j * np.angle(steps)).mean(axis=-1)).mean()
+    # Pulses give 1 for each measure. With random phases, the first is 0 ± 0.1 and the second 0.26 ± 0.13.
     return bool(coherent > 0.75 * (np.square(np.abs(teeth)).mean() - noise) ** 2 or aligned > 0.85)

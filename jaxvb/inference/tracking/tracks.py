@@ -20,7 +20,7 @@ _COURSE_S = 5  # a path follows the noise's peaks too, but its mean over this lo
 _SURE_ADVANCE = 8.0  # the SNR from which an advance in phase is never wrong by a turn
 _WHOLE = 0.9  # of a frame's power
 _FAR = 3  # times a line's reach, where only noise is left
-_LEAST_FAR_BINS = 14
+_LEAST_FAR_BINS = 14  # they hold a trough of any comb that is close enough to raise the background
 _PLAINLY_LOUD = 30.0  # from this power on, the noise of the bins beside a line does not blur their sum
 _OWN_SKIRTS = 300.0  # from this power on, a line's sidelobes raise the floor under it
 
@@ -37,7 +37,7 @@ class Track:
     coherence_s: float
     channel: int
     width_hz: float = 0.0
-    family: int = 0  # shared with its fellow harmonics in this segment, or 0
+    family: int = 0  # shared with its fellow harmonics in this segment, or 0. A comb's is negative
     harmonic: int = 0
     direction: Float[np.ndarray, "3 second"] | None = None  # bearing, elevation, and 1 where ambiguous
 

@@ -27,6 +27,6 @@ def test_the_stored_tails_describe_fresh_noise():
 
 def test_leaving_out_a_check_lets_in_what_it_is_for():
     samples = np.random.default_rng(0).standard_normal(2048 * 48)
-    samples[::1024] += 12
+    samples[::512] += 6  # too faint to be cut out
     alarms = dict(zip(checks.LEFT_OUT, checks.alarms(samples, 2048, (200, 400)), strict=True))
     assert alarms["none"] == 0 < alarms["teeth"]

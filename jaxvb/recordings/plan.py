@@ -173,7 +173,8 @@ class Plan:
         new = slice(span.new_s, span.stop_s - span.start_s)
         seconds = offset_s + np.arange(span.start_s + span.new_s, span.stop_s)
         picture = raster.blank(seconds) if raster else np.zeros((0, 1), np.float32)
-        tracks, margins = [], []
+        tracks: list[Track] = []
+        margins = []
         for part in self.parts:
             spectra = short_spectra(sound, span.start_s, span.stop_s, part.grid)
             faults, whitened = spectra.faults[:, span.new_s * TICKS_PER_S :], whiten(spectra)

@@ -160,3 +160,10 @@ def test_combs_in_two_parts_of_the_band_stay_two_families():
     samples = noise(32, rate=rate) + 2 * (10**-0.55 / rate) ** 0.5 * np.cos(2 * np.pi * turns + phases[:50]).sum(axis=1)
     found = search(samples, rate_hz=rate, band_hz=(10, 3800)).lines
     assert sorted(found.groupby("family")["fundamental_hz"].median().round(1)) == [23.3, 61.7]
+
+
+def test_stray_clicks_do_not_make_faint_lines_pass_for_teeth():
+    generator, samples, lines_hz = np.random.default_rng(4), noise(300), 130.3 + 53.7 * np.arange(12) ** 1.02
+    samples[generator.integers(len(samples), size=200)] += generator.lognormal(4, 1.2, 200)
+    samples += sum(tone(300, hz, 4, 20 * number, 20 * number + 40) for number, hz in enumerate(lines_hz))
+    assert_lines(search(samples), *lines_hz, tolerance_hz=0.3)

@@ -18,6 +18,7 @@ RATES_HZ = 0.09, 5.5  # of pulses. Faster ones are the harmonics of a machine
 _BLOCK_S = 32  # three periods of the slowest
 _TEETH = np.r_[-6:0, 1:7]  # the neighbours that are compared with a line
 _STRIPS_HZ = 16, 64  # a ping stands out best in a band about as wide as itself
+_TOOTH_BINS = 3  # the main lobe of an untapered block
 _SURE = 4.5  # standard errors, which noise reaches at one of the 2000 spacings in under 1% of tests
 _TRIED_SPACINGS = 8  # the true one's multiples fit as well
 _KNOWN_LINES = 3  # one in a thousand of a shaft's harmonics has neighbours in step by chance
@@ -72,7 +73,9 @@ class Pulses:
         def strips(with_clicks: bool, centres: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
             bins = centres[:, None] + np.arange(-reach, reach + 1)
             values = self._spectra(track.channel, with_clicks)[during].take(bins, axis=1, mode="wrap")
-            return values, np.square(np.abs(values)).mean(axis=0)
+            power = np.square(np.abs(values))
+            levels = power.mean(axis=(1, 2), keepdims=True) + np.float32(1e-6)  # or one loud click's block would be all
+            return values / np.sqrt(levels), (power / levels).mean(axis=0)
 
         near = math.ceil(per_hz / 2 / max(track.coherence_s, 2))
         reach = math.ceil(self._spacings[-1] * (_TEETH.max() + 0.5))
@@ -83,13 +86,18 @@ class Pulses:
         # No few loud neighbours can stand in for the rest.
         teeth = np.minimum(power, LOUD * noise + 1.5 * own).mean(axis=0)[places].mean(axis=1) - noise
         error = noise / math.sqrt(len(_TEETH) * len(ratios) * len(values))
+        if with_clicks:  # n regular clicks make teeth about n times their mean, and two or three strays no more than 4
+            teeth[teeth < 2 * LOUD * noise] = 0
 
         def stands_out(index: int) -> bool:
             """From what lies between the teeth. A line between loud teeth has only their sidelobes."""
             shifts = np.arange(-(half := int(self._spacings[index] / 2)), half + 1)
             each = power.mean(axis=0)[places[index] + shifts[:, None]] - noise
             heights, odd = each.mean(axis=1), each[half, _TEETH % 2 == 1].mean()  # a faster comb lacks the odd ones
-            return bool(heights[half] > max(heights.max() / 2, LOUD * np.median(heights)) and odd > heights[half] / 2)
+            # Two stray clicks make fringes, which stay over half their height for a third of the way. Teeth are narrow.
+            narrow = np.count_nonzero(heights > heights[half] / 2) <= max(_TOOTH_BINS, len(shifts) / 5)
+            highest = heights[half] > max(heights.max() / 2, LOUD * np.median(heights))
+            return bool(highest and narrow and odd > heights[half] / 2)
 
         # A rate that is known needs no search, and so less proof.
         known = (

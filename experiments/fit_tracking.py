@@ -23,6 +23,7 @@ from jaxvb.inference.tracking.banks import BANKS, TUNINGS, USUAL_LIFE_S, Tuning
 from jaxvb.inference.tracking.candidates import Segment
 from jaxvb.inference.tracking.hypotheses import Band
 from jaxvb.inference.tracking.search import search
+from jaxvb.model.soundscape import mixed_noise
 from jaxvb.numerics.tails import exponential_tail
 from jaxvb.recordings.files.stretches import sound_of
 from jaxvb.runtime.cores import cores
@@ -114,9 +115,14 @@ def fit_tuning(name: str, steps: int) -> dict[str, float]:
     return fitted
 
 
-def _noise(seconds: int, seed: int) -> Whitened:
-    samples = np.random.default_rng(seed).standard_normal((2048 * seconds, 1), np.float32)
-    return whiten(short_spectra(sound_of(samples, 2048), 0, seconds, GRID))
+def _noise(seconds: int, seed: int, mixed: bool = False) -> Whitened:
+    generator = np.random.default_rng(seed)
+    samples = (
+        mixed_noise(generator, seconds, 2048).samples
+        if mixed
+        else generator.standard_normal(2048 * seconds, np.float32)
+    )
+    return whiten(short_spectra(sound_of(samples[:, None], 2048), 0, seconds, GRID))
 
 
 def highest_log_odds(seconds: int, seed: int) -> list[float]:
@@ -131,7 +137,9 @@ def highest_log_odds(seconds: int, seed: int) -> list[float]:
 def highest_evidence(seconds: int, seed: int) -> float:
     """Of any row of the whole search in one clip, at a threshold that about half of all clips pass."""
     least = math.log(SPAN_HZ * seconds / 3600 / 0.7)
-    return max((track.evidence for track in search(_noise(seconds, seed), SEARCHED, least)), default=least)
+    # Over minutes, real noise changes and meets interference. Two in three of the long clips do so.
+    whitened = _noise(seconds, seed, mixed=seconds > USUAL_LIFE_S and seed % 3 > 0)
+    return max((track.evidence for track in search(whitened, SEARCHED, least)), default=least)
 
 
 def in_clips(function: Callable, clips: dict[int, int], seed: int) -> Iterator[tuple[np.ndarray, int, float]]:
@@ -164,11 +172,15 @@ def fit_tails(clips: dict[int, int]) -> dict:
 def fit_joint(clips: dict[int, int]) -> dict:
     """What makes the rows of all banks together, after the checks, come at the rate that their evidence states."""
     fits = []
-    for evidence, top, size in in_clips(highest_evidence, clips, SEED + 10_000):
-        # Rates far below these are extrapolated, so the scale errs by a standard error on the safe side.
-        offset, scale = exponential_tail(evidence, top)
-        safe = max(1, scale * (1 + 1 / math.sqrt(top)))
-        offset, scale = offset - (safe - scale) * (1 - math.log(top)), safe
+    for seconds, (evidence, top, size) in zip(clips, in_clips(highest_evidence, clips, SEED + 10_000), strict=True):
+        if seconds > USUAL_LIFE_S:
+            # Interference that gets through is one false alarm, however loud, so it counts as the highest of noise.
+            offset, scale = unit_offset(np.minimum(evidence, np.sort(evidence)[-top] + math.log(top)), top), 1.0
+        else:
+            # A floor from few frames makes the tail heavier, so the scale errs by a standard error on the safe side.
+            offset, fitted = exponential_tail(evidence, top)
+            scale = max(1, fitted * (1 + 1 / math.sqrt(top)))
+            offset -= (scale - fitted) * (1 - math.log(top))
         fits.append((offset - scale * size, scale))
     return dict(zip(("joint_offsets", "joint_scales"), np.round(fits, 2).T.tolist(), strict=True))
 

@@ -54,10 +54,14 @@ def table_rows(
     for number in range(round(total_s / seconds)):
         samples, labels = recording(name, seed, number, seconds, kinds)
         found = jaxvb.detect(samples, rate_hz=RATE_HZ, band_hz=BAND_HZ, false_alarms_per_hour=asked)
+        hours = found.summary["analysed_s"] / 3600
         for label in labels:
-            tallies[label].append((count_alarms(found.lines), number, found.summary["analysed_s"] / 3600))
+            tallies[label, asked].append((count_alarms(found.lines), number, hours))
+        if name == "mixed":  # the rows that a tenth of the rate would leave
+            stricter = found.lines[found.lines["evidence"] > np.log(10 * (BAND_HZ[1] - BAND_HZ[0]) / asked)]
+            tallies[name, asked / 10].append((count_alarms(stricter), number, hours))
     rows = []
-    for label, tally in sorted(tallies.items()):
+    for (label, asked), tally in sorted(tallies.items()):
         (alarms, _, analysed_h), (most, number, _) = np.sum(tally, axis=0), max(tally)
         ratio = "{:.2f} [{:.2f}, {:.2f}]".format(*event_rate(alarms, asked * analysed_h))
         rows.append(f"| {label} | {analysed_h:.3g} | {asked:g} | {alarms:.0f} | {ratio} | {most} in number {number} |")

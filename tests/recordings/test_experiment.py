@@ -74,5 +74,5 @@ def test_a_false_comb_counts_once():
 
 
 def test_changing_noise_raises_about_the_false_alarms_asked_for():
-    row, _ = false_alarms.table_rows("mixed", seed=0, hours=0.5, alarms_per_hour=60, kinds=[])
+    _, row, _ = false_alarms.table_rows("mixed", seed=0, hours=0.5, alarms_per_hour=60, kinds=[])
     assert 30 / 4 <= int(row.split("|")[4]) <= 2 * 30

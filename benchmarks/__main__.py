@@ -44,7 +44,7 @@ PARTS = {
     "arrays": lambda: in_fresh_process(array_speed.measure),
     "array-memory": lambda: in_fresh_process(array_speed.measure_memory),
     "waveguide": lambda: in_fresh_process(array_speed.measure_waveguide),
-    "detect": lambda: [detect_speed.measure_detect(hours, repeats) for hours, repeats in ((1, 1), (6, 3), (10, 1))],
+    "detect": lambda: [detect_speed.measure_detect(hours, repeats) for hours, repeats in ((1, 1), (6, 2))],
 }
 
 

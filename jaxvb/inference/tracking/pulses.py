@@ -18,6 +18,7 @@ RATES_HZ = 0.09, 5.5  # of pulses. Faster ones are the harmonics of a machine
 _BLOCK_S = 32  # three periods of the slowest
 _TEETH = np.r_[-6:0, 1:7]  # the neighbours that are compared with a line
 _STRIPS_HZ = 16, 64  # a ping stands out best in a band about as wide as itself
+_MANY_BLOCKS = 4
 _TOOTH_BINS = 3  # the main lobe of an untapered block
 _SURE = 4.5  # standard errors, which noise reaches at one of the 2000 spacings in under 1% of tests
 _TRIED_SPACINGS = 8  # the true one's multiples fit as well
@@ -86,7 +87,8 @@ class Pulses:
         # No few loud neighbours can stand in for the rest.
         teeth = np.minimum(power, LOUD * noise + 1.5 * own).mean(axis=0)[places].mean(axis=1) - noise
         error = noise / math.sqrt(len(_TEETH) * len(ratios) * len(values))
-        if with_clicks:  # n regular clicks make teeth about n times their mean, and two or three strays no more than 4
+        few = len(values) < _MANY_BLOCKS  # the fringes of stray clicks differ from block to block
+        if with_clicks and few:  # n regular clicks make teeth about n times their mean, and a few strays under 4 times
             teeth[teeth < 2 * LOUD * noise] = 0
 
         def stands_out(index: int) -> bool:
@@ -97,7 +99,7 @@ class Pulses:
             # Two stray clicks make fringes, which stay over half their height for a third of the way. Teeth are narrow.
             narrow = np.count_nonzero(heights > heights[half] / 2) <= max(_TOOTH_BINS, len(shifts) / 5)
             highest = heights[half] > max(heights.max() / 2, LOUD * np.median(heights))
-            return bool(highest and narrow and odd > heights[half] / 2)
+            return bool(highest and (narrow or not few) and odd > heights[half] / 2)
 
         # A rate that is known needs no search, and so less proof.
         known = (

@@ -14,7 +14,7 @@ from jaxvb.evaluation.results import RESULTS_FILE, SCORE_NAMES, load_results, su
 from jaxvb.evaluation.study import Study, load_study
 from jaxvb.evaluation.trials import Scorer, Stream, Task
 from jaxvb.runtime.output import replacing
-from jaxvb.runtime.resuming import Checkpoints, hold_folder, results_in_order
+from jaxvb.runtime.resuming import Checkpoints, finished_results, hold_folder
 from jaxvb.runtime.workers import check_workers
 
 _PARTS = "parts"
@@ -78,7 +78,7 @@ def _score(
     total, done = sum(array.size for array in scores.values()), 0
     if progress:
         progress(0, total)
-    parts = results_in_order(
+    parts = finished_results(
         scorer,
         tasks.__getitem__,
         len(tasks),
@@ -86,9 +86,11 @@ def _score(
         workers=workers,
         scheduler=scheduler,
         threads=scorer.threads(),
+        in_order=False,
     )
     with closing(parts):
-        for task, part in zip(tasks, parts, strict=True):
+        for index, part in parts:
+            task = tasks[index]
             scores[task.stream][..., task.start : task.stop] = part
             done += part.size
             if progress:

@@ -23,7 +23,7 @@ from jaxvb.recordings.results.raven import raven_table
 from jaxvb.recordings.segments import Findings, Span
 from jaxvb.recordings.survey import Form, Survey, form_of
 from jaxvb.runtime.cores import cores
-from jaxvb.runtime.resuming import Checkpoints, hold_folder, results_in_order
+from jaxvb.runtime.resuming import Checkpoints, finished_results, hold_folder
 from jaxvb.runtime.workers import check_workers
 
 _CHECKPOINTS = ".segments"
@@ -142,12 +142,12 @@ def _findings(
 
     fitting = _MEMORY_BYTES // max(plan.working_bytes for plan in survey.plans.values())
     function, threads = partial(_analyse, survey.plans, raster), min(cores(), fitting)
-    done = results_in_order(
-        function, task, len(segments), checkpoints, workers=workers, scheduler=scheduler, threads=threads
+    done = finished_results(
+        function, task, len(segments), checkpoints, workers=workers, scheduler=scheduler, threads=threads, in_order=True
     )
     with closing(done):
-        for (index, span), findings in zip(segments, done, strict=True):
-            yield index, span, findings
+        for number, findings in done:
+            yield *segments[number], findings
 
 
 def calibration_margin(request: Request, workers: int = 1, scheduler: str | None = None) -> float:

@@ -62,7 +62,7 @@ class Checkpoints(Generic[Result]):
             return None
 
 
-def results_in_order(
+def finished_results(
     function: Callable[[Task], Result],
     task: Callable[[int], Task],
     count: int,
@@ -71,8 +71,12 @@ def results_in_order(
     workers: int,
     scheduler: str | None,
     threads: int,
-) -> Generator[Result, None, None]:
-    """Yield `function(task(index))` for each index below `count`: from its checkpoint, or else computed now."""
+    in_order: bool,
+) -> Generator[tuple[int, Result], None, None]:
+    """Yield each index below `count` with `function(task(index))`: from its checkpoint, or else computed now.
+
+    Unless they are wanted `in_order`, no result waits for a slower one.
+    """
     missing = [index for index in range(count) if checkpoints is None or checkpoints.read(index) is None]
     to_compute = set(missing)
     early: dict[int, Result] = {}
@@ -82,11 +86,11 @@ def results_in_order(
     ) as done:
         for index in range(count):
             if checkpoints and index not in to_compute:
-                yield checkpoints.load(checkpoints.paths[index])
+                yield index, checkpoints.load(checkpoints.paths[index])
                 continue
-            while index not in early:
+            while not early or (in_order and index not in early):
                 position, result = next(done)
                 early[missing[position]] = result
                 if checkpoints:
                     checkpoints.save(result, checkpoints.paths[missing[position]])
-            yield early.pop(index)
+            yield (index, early.pop(index)) if in_order else early.popitem()

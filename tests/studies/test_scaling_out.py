@@ -85,7 +85,7 @@ def test_a_cluster_gives_the_same_results_though_a_worker_is_killed(study_file, 
 
         xr.testing.assert_equal(jaxvb.run_study(study_file, scheduler=address, progress=kill_one), expected)
         assert killed_at[0] < 0.5
-        assert processes[0].poll() is not None
+        assert processes[0].wait(timeout=30) != 0
 
         def refuse(task):
             raise jaxvb.InputError(f"no {task}")
